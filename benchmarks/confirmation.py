@@ -14,9 +14,9 @@ from benchmarks.confirmation_data import deal, load, slowed
 from tuner.core.history import Launch
 from tuner.core.records import Config
 from tuner.core.statistics import Interval
-from tuner.study.figures import figures, paired
+from tuner.prove.confirm import winners
+from tuner.prove.figures import figures, paired
 from tuner.study.nightly.compare import round_speedup
-from tuner.study.prove.confirm import winners
 
 GAIN = 1.15
 MAX_FALSE_CLAIMS, MIN_FOUND, MIN_COVERAGE, MAX_HALF_WIDTH = 0.05, 0.8, 0.9, 0.12

@@ -32,8 +32,8 @@ from tuner.describe.space_file import load_space
 from tuner.describe.workloads import load_workload
 from tuner.machine.host import HostGpu
 from tuner.measure.stream import StreamReader
-from tuner.study.recording import read_recording
-from tuner.study.settings import load_settings
+from tuner.setup.recording import read_recording
+from tuner.setup.settings import load_settings
 
 SLACK = 1.5  # growth beyond this multiple of the input's own is a failure
 COMMAND = "llama-server -m a.gguf -c 8192 -ub 512 -ctk q8_0 --jinja"

@@ -19,7 +19,7 @@ from tuner.describe.help_text import parse_help
 from tuner.describe.space_file import load_space
 from tuner.describe.workloads import load_workload
 from tuner.describe.workloads.lengths import length_profile
-from tuner.study.settings import load_settings
+from tuner.setup.settings import load_settings
 
 ROUNDS = 120
 MARKS = [

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tuner.core.errors import BadInput
+from tuner.setup.progress import Consent, Progress, Watcher
+from tuner.setup.settings import Settings, load_settings
 from tuner.store.store import Store
 from tuner.study.housekeeping import delete_study
 from tuner.study.nightly import Night, nights
-from tuner.study.progress import Consent, Progress, Watcher
 from tuner.study.result import OPTIMIZE, Result, load_result
-from tuner.study.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from tuner.study.bench import Assessment
@@ -50,9 +50,9 @@ def _refuse(_: Sequence[str]) -> bool:
 
 def optimize(settings: Settings, *, watcher: Watcher = lambda _: None, consent: Consent = _refuse) -> Result:
     """Search, confirm and recommend. `consent` is shown what would be downloaded, and by default refuses."""
-    from tuner.study.resolve import prepared, with_preset  # a report needs none of these, and they are slow to import
+    from tuner.search.samplers import find_sampler
+    from tuner.setup.prepare import prepared, with_preset  # a report needs none of these, and they are slow to import
     from tuner.study.run import run_study
-    from tuner.study.search.samplers import find_sampler
     from tuner.study.shared.run import run_beside_others
 
     find_sampler(settings.sampler)
@@ -61,19 +61,22 @@ def optimize(settings: Settings, *, watcher: Watcher = lambda _: None, consent: 
     settings = with_preset(settings)
     with (
         closing(Store(settings.storage)) as store,
-        prepared(settings, consent, lambda message: watcher(Progress("start", message)), store=store) as (setup, rig),
+        prepared(settings, consent, lambda message: watcher(Progress("start", message)), store=store) as (
+            setup,
+            testbed,
+        ),
     ):
         run = run_study if store.database.is_sqlite else run_beside_others
-        return load_result(store, run(setup, rig, store, watcher, rig.now()))
+        return load_result(store, run(setup, testbed, store, watcher, testbed.now()))
 
 
 def _replay(settings: Settings, watcher: Watcher) -> Result:
-    from tuner.study.replay import open_replay
+    from tuner.setup.replay import open_replay
     from tuner.study.run import run_study
 
-    setup, rig = open_replay(settings)
+    setup, testbed = open_replay(settings)
     with closing(Store(settings.storage)) as store:
-        return load_result(store, run_study(setup, rig, store, watcher, rig.now()))
+        return load_result(store, run_study(setup, testbed, store, watcher, testbed.now()))
 
 
 def subject(study: str | None = None, options: Mapping[str, Any] | None = None) -> "Subject":
@@ -121,9 +124,9 @@ def nightly(
 
 def plan(settings: Settings) -> "Plan":
     """What `optimize` would search and what should fit, with nothing launched or downloaded."""
+    from tuner.search.samplers import find_sampler
+    from tuner.setup.prepare import plan_setup, with_preset
     from tuner.study.plan import make_plan
-    from tuner.study.resolve import plan_setup, with_preset
-    from tuner.study.search.samplers import find_sampler
 
     find_sampler(settings.sampler)
     if settings.replay:
@@ -141,12 +144,15 @@ def record(
     consent: Consent = _refuse,
 ) -> int:
     """Sweep the space into a new file, which the setting `replay` can search. Returns the number of launches."""
+    from tuner.setup.prepare import prepared, with_preset
     from tuner.study.record import Recorder, check_output
-    from tuner.study.resolve import prepared, with_preset
 
     check_output(path)
-    with prepared(with_preset(settings), consent, lambda message: watcher(Progress("start", message))) as (setup, rig):
-        return len(Recorder(setup, rig, path, watcher, tasks=tasks, held_out=held_out).run())
+    with prepared(with_preset(settings), consent, lambda message: watcher(Progress("start", message))) as (
+        setup,
+        testbed,
+    ):
+        return len(Recorder(setup, testbed, path, watcher, tasks=tasks, held_out=held_out).run())
 
 
 def result(name: str | None = None, storage: str | None = None) -> Result:

@@ -18,7 +18,7 @@ from benchmarks.search.splits import Split, splits
 from benchmarks.search.strategies import ABLATIONS, FIFTH, STRATEGIES, Strategy, Trace, run
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.records import Outcome
-from tuner.study.recording import Recording, read_recording
+from tuner.setup.recording import Recording, read_recording
 
 COLUMNS = (
     *("Gap at 1/5 of TPE's time", "Gap at 1/5 of the sweep", "Gap at the end", "Stopped after"),

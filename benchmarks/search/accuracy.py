@@ -8,10 +8,10 @@ from benchmarks.search.splits import sound
 from tuner.core.history import Launch, Trial
 from tuner.predict.speculation import speculation_of
 from tuner.predict.speed import SpeedModel
+from tuner.search.guide import LONG_DRAFT, SHORT_DRAFT
+from tuner.setup.recording import Recording
+from tuner.setup.setup import Setup
 from tuner.study.fit import Fit
-from tuner.study.recording import Recording
-from tuner.study.search.guide import LONG_DRAFT, SHORT_DRAFT
-from tuner.study.setup import Setup
 
 
 def ngram_errors(recording: Recording, choices: int) -> tuple[list[float], int]:

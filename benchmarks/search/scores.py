@@ -12,7 +12,7 @@ from benchmarks.search.strategies import Trace
 from tuner.core.history import Launch
 from tuner.core.records import Outcome
 from tuner.core.statistics import Interval, mean_ratio
-from tuner.study.search.state import knob_key
+from tuner.search.state import knob_key
 
 SETTLED = 0.98  # of the best speed on the searched prompts
 

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from tuner.core.history import Launch
 from tuner.core.records import Outcome, Task
-from tuner.study.figures import speedup
-from tuner.study.recording import Recording
-from tuner.study.search.state import knob_key
+from tuner.prove.figures import speedup
+from tuner.search.state import knob_key
+from tuner.setup.recording import Recording
 
 Speeds = dict[object, float]  # by knob key, relative to no speculation on the same prompts
 

@@ -8,16 +8,16 @@ import optuna
 
 from benchmarks.search.splits import Split, sound
 from tuner.core.history import Launch, Study, Trial
+from tuner.measure.runner import Runner
+from tuner.search.forecast import Forecast
+from tuner.search.guide import Guide
+from tuner.search.guided import GuidedSampler
+from tuner.search.loop import EXHAUSTED, Search
+from tuner.search.state import SearchState, knob_key
+from tuner.search.trials import Trials
+from tuner.setup.replay import replayed
+from tuner.setup.settings import Settings
 from tuner.study.fit import Fit
-from tuner.study.lab import Lab
-from tuner.study.replay import replayed
-from tuner.study.search.forecast import Forecast
-from tuner.study.search.guide import Guide
-from tuner.study.search.guided import GuidedSampler
-from tuner.study.search.loop import EXHAUSTED, Search
-from tuner.study.search.state import SearchState, knob_key
-from tuner.study.search.trials import Trials
-from tuner.study.settings import Settings
 
 FIFTH = 0.2
 
@@ -112,8 +112,8 @@ class _UnstoredTrials(Trials):
 
 
 def run(strategy: Strategy, split: Split, seed: int, logs: Path) -> Trace:
-    setup, rig = replayed(split.recording, Settings(sampler=strategy.sampler, seed=seed))
-    state = strategy.state(setup, strategy.fit(setup, rig.limit_mib))
+    setup, testbed = replayed(split.recording, Settings(sampler=strategy.sampler, seed=seed))
+    state = strategy.state(setup, strategy.fit(setup, testbed.limit_mib))
     trace = Trace(state, drew_at_random=strategy.sampler != "guided")
 
     class Watched(GuidedSampler):
@@ -131,11 +131,11 @@ def run(strategy: Strategy, split: Split, seed: int, logs: Path) -> Trace:
             return EXHAUSTED if is_over or is_swept else super()._limit()
 
     def on_trial(trial: Trial) -> None:
-        trace.steps.append(Step(rig.now(), trial, state.best(), state.ranked()))
+        trace.steps.append(Step(testbed.now(), trial, state.best(), state.ranked()))
 
-    lab = Lab(rig, logs, lambda _: None, setup.workload.warmup[0])
-    trials = _UnstoredTrials(state, lab, None, Study(0, setup.name, {}, None, 0), 0, on_trial)
-    search = Benchmarked(trials, rig.now, math.inf, None)
+    runner = Runner(testbed, logs, lambda _: None, setup.workload.warmup[0])
+    trials = _UnstoredTrials(state, runner, None, Study(0, setup.name, {}, None, 0), 0, on_trial)
+    search = Benchmarked(trials, testbed.now, math.inf, None)
     search.begin()
     search.propose_in(optuna.storages.InMemoryStorage())
     return trace

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from tests.support.cli import TUNER, tuner, tuner_json, write_prompts
 from tests.support.scripted import ScriptedEngine, when
-from tuner.study.settings import load_settings
+from tuner.setup.settings import load_settings
 
 NAME = 'a "b" <c> & 50% $d'
 

@@ -47,7 +47,7 @@ def test_an_installed_engine_can_be_probed(engine_8646):
 
 
 def test_a_study_on_a_local_engine_imports_no_client_that_it_does_not_use():
-    code = "import sys, tuner.study.resolve; print(*sys.modules)"
+    code = "import sys, tuner.setup.prepare; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"docker", "rattler", "kubernetes", "huggingface_hub"}.intersection(loaded)
 

@@ -7,7 +7,7 @@ from tuner.core.errors import BadInput
 from tuner.deployments import read_deployment
 from tuner.describe.dialect import find_dialect
 from tuner.describe.space_file import load_space
-from tuner.study.settings import load_settings
+from tuner.setup.settings import load_settings
 
 
 @pytest.fixture

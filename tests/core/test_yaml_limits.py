@@ -3,7 +3,7 @@ import pytest
 from tuner.core.errors import BadInput
 from tuner.core.yaml_limits import MAX_YAML_MIB
 from tuner.deployments import read_deployment
-from tuner.study.settings import load_settings
+from tuner.setup.settings import load_settings
 
 
 def chain(link, length):

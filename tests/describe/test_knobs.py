@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from tuner.core.errors import BadInput
 from tuner.describe.dialect import dialects
 from tuner.describe.engine import Engine
-from tuner.describe.knobs import Base
+from tuner.describe.knobs import Baseline
 
 OTHER_FLAGS = "-m m.gguf --jinja --temp 0.6 -np 1 --cache-ram 0"
 
 
 def base(flags, dialect="llama.cpp", **fields):
     engine = Engine.assumed(dialects()[dialect])
-    return Base(engine, engine.split(flags.split()), layers=32, **fields)
+    return Baseline(engine, engine.split(flags.split()), layers=32, **fields)
 
 
 def rendered(flags, knobs, dialect="llama.cpp", **fields):

@@ -5,7 +5,7 @@ from tuner.core.errors import BadInput
 from tuner.core.paths import shipped
 from tuner.describe.dialect import dialects
 from tuner.describe.engine import Engine
-from tuner.describe.knobs import Base
+from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space import derive
 from tuner.describe.space_file import load_space, shipped_spaces
@@ -18,7 +18,7 @@ PLAIN, MTP, DFLASH, MOE = (
 
 def space(dialect, target, drafter=None, name="default", *, large=False):
     engine = Engine.assumed(dialects()[dialect])
-    base = Base(engine, engine.split(["-ub", "96"]), target.layers)
+    base = Baseline(engine, engine.split(["-ub", "96"]), target.layers)
     return derive(load_space(str(name)), base, target, drafter, larger_than_card=large)
 
 

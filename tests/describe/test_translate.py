@@ -6,7 +6,7 @@ from tuner.describe.dialect import dialects, find_dialect
 from tuner.describe.engine import Engine
 from tuner.describe.translate import changes, translate
 from tuner.machine.launchers.process import ProcessLauncher
-from tuner.study.engines import probe
+from tuner.setup.engines import probe
 
 OLD = "-m m --spec-type ngram-mod --spec-ngram-size-n 20 --draft-min 40 --draft-max 60"
 NEW = "-m m --spec-type ngram-mod --spec-ngram-mod-n-match 20 --spec-ngram-mod-n-max 60 --spec-ngram-mod-n-min 40"

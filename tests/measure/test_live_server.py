@@ -23,12 +23,12 @@ ASKING = Request("story", "chat", ({"role": "user", "content": "Tell me a story.
 
 @pytest.fixture
 def launch(engine_9222, toys, tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.measure.live_rig.QUICK_FAILURE_S", 600)  # a busy machine must change no outcome
+    monkeypatch.setattr("tuner.measure.live_testbed.QUICK_FAILURE_S", 600)  # a busy machine must change no outcome
     monkeypatch.setattr("tuner.measure.flaws.CLOCK_SLACK_S", 60)
 
     def run(flags="", work=lambda session: session.ask(ASKING), *, binary=engine_9222, model="toy.gguf", **options):
-        lab, base = lab_for(binary, ["-m", toys / model, *FLAGS.split(), *flags.split()], tmp_path, **options)
-        return lab.measure(base.config, Purpose.SEARCH, work)
+        runner, base = lab_for(binary, ["-m", toys / model, *FLAGS.split(), *flags.split()], tmp_path, **options)
+        return runner.measure(base.config, Purpose.SEARCH, work)
 
     return run
 

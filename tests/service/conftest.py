@@ -25,7 +25,7 @@ def two_studies(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         ScriptedClock(patch)
         patch.setenv("TUNER_HOME", str(folder))
-        patch.setattr("tuner.study.prove.confirm.MAX_ROUNDS", 4)
+        patch.setattr("tuner.prove.confirm.MAX_ROUNDS", 4)
         options = {
             "gpu": "cpu",
             "command": engine.command("-c 2048 -np 1 --fit off"),
@@ -38,7 +38,7 @@ def two_studies(tmp_path_factory):
         for card_name, name in STUDIES.items():
             card = replace(run.card, name=card_name, total_mib=24_576, is_cpu=False)
             study = store.open_study(name, {**result.study.spec, "gpu": card_name})
-            run_id = store.begin_run(study, run.kind, run.engine, card, run.details)
+            run_id = store.begin_run(study, run.kind, run.engine, card, run.info)
             for trial in result.trials:
                 store.add_trial(run_id, trial)
             for launch in source.launches(run.id):

@@ -45,7 +45,7 @@ def output(*command, **options):
 @pytest.fixture
 def rendered(helm, tmp_path):
     (tmp_path / "values.json").write_text(json.dumps(VALUES))
-    return output(helm, "template", "lab", CHART, "--values", tmp_path / "values.json")
+    return output(helm, "template", "runner", CHART, "--values", tmp_path / "values.json")
 
 
 def test_the_chart_runs_commands_that_the_cli_takes_on_studies_that_it_reads(helm, rendered, tmp_path):
@@ -55,17 +55,17 @@ def test_the_chart_runs_commands_that_the_cli_takes_on_studies_that_it_reads(hel
     def container(spec):
         return spec["template"]["spec"]["containers"][0]
 
-    service = container(objects["Deployment", "lab"]["spec"])
+    service = container(objects["Deployment", "runner"]["spec"])
     serve = parsed(service["args"])
     assert (list(serve["studies"]), serve["no_worker"]) == (["/etc/tuner/chat.yaml", "qwen-mtp"], True)
     assert service["ports"][0]["containerPort"] == serve["port"]
-    assert ("Deployment", "lab-worker-gpu") not in objects
-    worker = container(objects["Deployment", "lab-worker-big"]["spec"])
+    assert ("Deployment", "runner-worker-gpu") not in objects
+    worker = container(objects["Deployment", "runner-worker-big"]["spec"])
     assert (parsed(worker["args"])["gpu"], [one["name"] for one in worker["env"]]) == ("5090", ["TUNER_STORAGE"])
-    nightly = parsed(container(objects["CronJob", "lab-nightly"]["spec"]["jobTemplate"]["spec"])["args"])
+    nightly = parsed(container(objects["CronJob", "runner-nightly"]["spec"]["jobTemplate"]["spec"])["args"])
     assert (list(nightly["studies"]), nightly["no_search"], nightly["yes"]) == (["/etc/tuner/chat.yaml"], True, True)
 
-    for name, text in objects["ConfigMap", "lab"]["data"].items():
+    for name, text in objects["ConfigMap", "runner"]["data"].items():
         (tmp_path / name).write_text(text)
     settings = load_offers([str(tmp_path / "chat.yaml")])["chat"].settings
     assert (settings.command, settings.min_context) == (COMMAND, 1048576)
@@ -73,7 +73,7 @@ def test_the_chart_runs_commands_that_the_cli_takes_on_studies_that_it_reads(hel
 
 
 def test_a_real_api_server_takes_the_charts_objects(helm, rendered, cluster):
-    for manifest, count in ((rendered, 5), (output(helm, "template", "lab", CHART), 4)):
+    for manifest, count in ((rendered, 5), (output(helm, "template", "runner", CHART), 4)):
         created = cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", given=manifest)
         assert created.count("created") == count
 

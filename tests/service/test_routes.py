@@ -55,7 +55,7 @@ def test_the_best_config_is_that_of_exactly_this_card_and_stands_during_a_rerun(
 
     study = store.study("chat-ti")
     run = store.runs(study)[-1]
-    store.begin_run(study, run.kind, run.engine, run.card, run.details)
+    store.begin_run(study, run.kind, run.engine, run.card, run.info)
     assert [one["verdict"] for one in client.get("/api/studies").json()] == ["improved", "unfinished"]
     assert best(gpu="3090ti").json()["recommended"] == answer["recommended"]
 

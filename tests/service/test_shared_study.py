@@ -16,12 +16,12 @@ from tuner import api
 from tuner.core.errors import CannotRun
 from tuner.core.history import build_of
 from tuner.service.worker import _WITHDRAW, Worker
+from tuner.setup.prepare import prepared
 from tuner.store import ledger
 from tuner.store.ledger import Ledger
 from tuner.store.member import Member
 from tuner.store.queue import Queue
 from tuner.store.store import Store
-from tuner.study.resolve import prepared
 from tuner.study.shared.run import run_beside_others
 
 ALL_ALIKE = when({}, acceptance=0, draft_token_ms=0)
@@ -55,8 +55,8 @@ def search(fleet, store):
             told.append(progress)
 
         settings = api.load_settings(str(fleet.study), {"binary": str(binary), "trials": trials, **options})
-        with prepared(settings, lambda _: False, print) as (setup, rig), suppress(Searched):
-            run_beside_others(setup, rig, store, watch, rig.now())
+        with prepared(settings, lambda _: False, print) as (setup, testbed), suppress(Searched):
+            run_beside_others(setup, testbed, store, watch, testbed.now())
         return told
 
     return run
@@ -156,7 +156,7 @@ def test_each_kind_of_card_gets_its_own_study_even_under_one_name(fleet, store, 
         if message.endswith("is done."):
             raise Searched
 
-    monkeypatch.setattr("tuner.study.prove.confirm.MAX_ROUNDS", 2)
+    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 2)
     for card in ("Card B", "Card A"):
         monkeypatch.setattr("tuner.machine.host._processor_name", lambda card=card: card)
         with pytest.raises(Searched):

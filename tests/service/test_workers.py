@@ -17,8 +17,8 @@ from tests.support.postgres import PASSWORD
 from tests.support.scripted import when
 from tests.support.serving import eventually
 from tuner.core.history import Purpose
+from tuner.search.proposals import optuna_storage
 from tuner.store.store import Store
-from tuner.study.search.proposals import optuna_storage
 
 LEASE_S = 6
 STUCK = {"sleep": 1e6}

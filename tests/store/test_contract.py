@@ -17,8 +17,10 @@ from tuner.store.database import VERSION_TABLE
 from tuner.store.ledger import Answer, Ledger
 from tuner.store.member import LeaseLost, Member
 from tuner.store.queue import Queue, State
+from tuner.store.run import RunInfo
 from tuner.store.store import Store
 
+INFO = RunInfo(model="model", workload="coding", dialect="llama.cpp", baseline_argv=())
 CARD = Card("Card", 24_000, uuid="GPU-1")
 
 
@@ -35,7 +37,7 @@ def study(store):
 
 @pytest.fixture
 def run_id(store, study):
-    return store.begin_run(study, "optimize", "engine (abc)", CARD, {})
+    return store.begin_run(study, "optimize", "engine (abc)", CARD, INFO)
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ QUANTIZED = f"{FLAGS} -ctk q4_0 -ctv q4_0 -fa on"
 
 
 @pytest.fixture
-def rig(tmp_path, monkeypatch):
+def testbed(tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.study.verify.SOAK_TASKS", 6)
     return Bench(tmp_path, monkeypatch)
 
 
-def test_flags_set_over_the_first_config_give_the_ratio_and_it_ends_once_that_is_tight(rig):
-    rig.engine.follow(when({}, acceptance=1, jitter=0.002), when({"--ubatch-size": 128}, round_ms=42))
-    found = api.bench(rig.subject(f"{FLAGS} -ub 256"), against="--ubatch-size 128")
+def test_flags_set_over_the_first_config_give_the_ratio_and_it_ends_once_that_is_tight(testbed):
+    testbed.engine.follow(when({}, acceptance=1, jitter=0.002), when({"--ubatch-size": 128}, round_ms=42))
+    found = api.bench(testbed.subject(f"{FLAGS} -ub 256"), against="--ubatch-size 128")
     assert found.other.config.argv[-2:] == ("-ub", "128")
     assert found.decode_speedup.value == pytest.approx(2, rel=0.02)
     assert found.prefill_speedup.value == pytest.approx(1, rel=0.02)
@@ -26,32 +26,32 @@ def test_flags_set_over_the_first_config_give_the_ratio_and_it_ends_once_that_is
     assert (found.own.row.figures.launches, found.findings) == (4, ())
 
 
-def test_another_type_of_speculation_takes_the_place_of_the_first(rig):
-    flags = f"-c 2048 -ngl 99 --spec-type draft-simple -md {rig.engine.model}"
-    found = api.bench(rig.subject(flags), against="--spec-type ngram-mod", rounds=1)
+def test_another_type_of_speculation_takes_the_place_of_the_first(testbed):
+    flags = f"-c 2048 -ngl 99 --spec-type draft-simple -md {testbed.engine.model}"
+    found = api.bench(testbed.subject(flags), against="--spec-type ngram-mod", rounds=1)
     assert (found.own.config.knobs["speculation"], found.other.config.knobs["speculation"]) == ("draft", "ngram-mod")
     assert "-md" not in found.other.config.argv
     assert found.own.row.speedup is None
 
 
 @pytest.mark.parametrize("against", ["{binary}", "{binary} -m {model} " + FLAGS])
-def test_another_binary_runs_the_same_prompts(rig, against):
-    binary = rig.another_build("new", when({}, round_ms=9))
-    subject = rig.subject(binary=str(rig.engine.binary))
-    found = api.bench(subject, against=against.format(binary=binary, model=rig.engine.model), rounds=2)
+def test_another_binary_runs_the_same_prompts(testbed, against):
+    binary = testbed.another_build("new", when({}, round_ms=9))
+    subject = testbed.subject(binary=str(testbed.engine.binary))
+    found = api.bench(subject, against=against.format(binary=binary, model=testbed.engine.model), rounds=2)
     assert str(binary) in found.other.engine
     assert found.decode_speedup.value == pytest.approx(0.5, rel=0.05)
 
 
-def test_a_failure_of_the_other_config_ends_the_comparison_and_is_named_as_its(rig):
-    rig.engine.follow(when({"--ubatch-size": 128}, fault="oom-at-load"))
-    found = api.bench(rig.subject(), against="-ub 128", rounds=9)
+def test_a_failure_of_the_other_config_ends_the_comparison_and_is_named_as_its(testbed):
+    testbed.engine.follow(when({"--ubatch-size": 128}, fault="oom-at-load"))
+    found = api.bench(testbed.subject(), against="-ub 128", rounds=9)
     assert [(one.kind, one.message[:16]) for one in found.findings] == [("out-of-memory", "The other config")]
     assert (found.own.row.figures.launches, found.other.row) == (1, None)
 
 
-def test_verify_passes_a_good_config_and_gives_its_speed_at_depth_and_when_empty(rig):
-    found = api.verify(rig.subject())
+def test_verify_passes_a_good_config_and_gives_its_speed_at_depth_and_when_empty(testbed):
+    found = api.verify(testbed.subject())
     depth = found.own.row.proof.depth
     assert found.findings == ()
     assert depth.filled_tokens >= 0.9 * 2048
@@ -62,35 +62,35 @@ def test_verify_passes_a_good_config_and_gives_its_speed_at_depth_and_when_empty
     ("fault", "kind"),
     [("dies-at-depth", "depth"), ("cpu-attention", "not-in-effect"), ("drift", "drift"), ("looping", "bad-output")],
 )
-def test_verify_finds(rig, fault, kind):
-    rig.engine.follow(when({}, fault=fault))
-    assert [finding.kind for finding in api.verify(rig.subject()).findings] == [kind]
+def test_verify_finds(testbed, fault, kind):
+    testbed.engine.follow(when({}, fault=fault))
+    assert [finding.kind for finding in api.verify(testbed.subject()).findings] == [kind]
 
 
-def test_verify_holds_a_config_to_the_context_that_is_needed(rig):
-    assert [finding.kind for finding in api.verify(rig.subject(min_context="4k")).findings] == ["context"]
+def test_verify_holds_a_config_to_the_context_that_is_needed(testbed):
+    assert [finding.kind for finding in api.verify(testbed.subject(min_context="4k")).findings] == ["context"]
 
 
-def test_a_lossy_cache_is_measured_and_is_a_finding_only_past_the_limit(rig):
-    rig.engine.follow(when({"--cache-type-k": "q4_0"}, kv_noise=0.4))
-    shown = api.verify(rig.subject(QUANTIZED))
+def test_a_lossy_cache_is_measured_and_is_a_finding_only_past_the_limit(testbed):
+    testbed.engine.follow(when({"--cache-type-k": "q4_0"}, kv_noise=0.4))
+    shown = api.verify(testbed.subject(QUANTIZED))
     loss = shown.own.row.quality.divergence
     assert (shown.findings, loss > 0) == ((), True)
-    assert [one.kind for one in api.verify(rig.subject(QUANTIZED, max_quality_loss=loss / 2)).findings] == [
+    assert [one.kind for one in api.verify(testbed.subject(QUANTIZED, max_quality_loss=loss / 2)).findings] == [
         "kv-quality"
     ]
 
 
-def test_a_name_takes_the_stored_recommendation_and_leaves_the_report_as_it_was(rig, monkeypatch):
-    monkeypatch.setattr("tuner.study.prove.confirm.MAX_ROUNDS", 3)
-    rig.engine.follow(when({}, round_ms=50, acceptance=1))
-    space = write_space(rig.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
-    result = api.optimize(api.load_settings(options=rig.options(name="mine", space=str(space), sampler="grid")))
+def test_a_name_takes_the_stored_recommendation_and_leaves_the_report_as_it_was(testbed, monkeypatch):
+    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    testbed.engine.follow(when({}, round_ms=50, acceptance=1))
+    space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
+    result = api.optimize(api.load_settings(options=testbed.options(name="mine", space=str(space), sampler="grid")))
     assert result.verdict == "improved"
     stored = api.subject(options={"name": "mine"})
     assert api.bench(stored, rounds=1).own.config == result.recommended.config
     assert api.nightly(stored, search=False).night.argv == result.recommended.config.argv
-    api.bench(rig.subject("-c 1024 -ngl 99"), rounds=1)
+    api.bench(testbed.subject("-c 1024 -ngl 99"), rounds=1)
     assert study_document(api.result()) == study_document(result)
     with pytest.raises(BadInput, match="Did you mean 'mine'"):
         api.subject(options={"name": "mime"})

@@ -6,9 +6,9 @@ from tests.deployments.shapes import SHAPES, pod, save
 from tuner.core.errors import BadInput
 from tuner.deployments import read_command
 from tuner.deployments.chart import PLACEHOLDER
-from tuner.study.resolve import plan_setup, prepared, read_source
-from tuner.study.settings import Settings, load_settings
-from tuner.study.study_file import study_file
+from tuner.setup.prepare import plan_setup, prepared, read_source
+from tuner.setup.settings import Settings, load_settings
+from tuner.setup.study_file import study_file
 
 
 @pytest.mark.parametrize(

@@ -6,21 +6,21 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from tests.support.simulated import SimulatedRig, setup_of
+from tests.support.simulated import SimulatedTestbed, setup_of
 from tuner import api
 from tuner.cli.main import app
 from tuner.core.errors import BadInput
 from tuner.core.history import Purpose
+from tuner.setup.recording import read_recording
 from tuner.store.store import Store
 from tuner.study.record import Recorder, check_output
-from tuner.study.recording import read_recording
 
 KNOBS = {"speculation": ["none", "mtp"], "draft_max": [1, 4], "context": ["8k", "256k"]}
 
 
 def record(path, **settings):
-    rig = SimulatedRig(setup_of("-ngl 99 -c 8192", knobs=KNOBS, **settings))
-    return Recorder(rig.setup, rig, path, lambda _: None, tasks=3, held_out=12).run()
+    testbed = SimulatedTestbed(setup_of("-ngl 99 -c 8192", knobs=KNOBS, **settings))
+    return Recorder(testbed.setup, testbed, path, lambda _: None, tasks=3, held_out=12).run()
 
 
 def replay(path, **options):

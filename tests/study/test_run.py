@@ -9,8 +9,8 @@ from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Purpose
 from tuner.deliver.report.wording import headline
 from tuner.machine.gpu import Reading, Tenant
+from tuner.prove.confirm import Schedule
 from tuner.store.store import Store
-from tuner.study.prove.confirm import Schedule
 
 FLAGS = "-c 2048 -ngl 99 -np 1 --fit off"
 DRAFTS = {"speculation": ["ngram-mod"], "ngram_draft_max": [2, 4, 8]}
@@ -20,8 +20,8 @@ DRAFTS = {"speculation": ["ngram-mod"], "ngram_draft_max": [2, 4, 8]}
 def study(tmp_path, monkeypatch):
     engine = ScriptedEngine(tmp_path)
     engine.gpu.attach(monkeypatch)
-    monkeypatch.setattr("tuner.study.prove.confirm.MAX_ROUNDS", 3)
-    monkeypatch.setattr("tuner.study.sizing.MAX_TASKS", 2)
+    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
 
     def run(*rules, flags=FLAGS, knobs=DRAFTS, watcher=lambda _: None, **options):
         engine.follow(when({}, acceptance=1), *rules)
@@ -153,7 +153,7 @@ def test_a_trade_off_that_there_was_no_time_to_confirm_is_listed_apart(study, mo
 
 
 def test_a_context_that_the_server_chooses_anew_at_each_launch_does_not_rule_out_the_users_config(study, monkeypatch):
-    monkeypatch.setattr("tuner.study.search.state.SearchState.own_context", 8448)  # the later launches get 8,192
+    monkeypatch.setattr("tuner.search.state.SearchState.own_context", 8448)  # the later launches get 8,192
     assert study(flags="-np 1", knobs={"ubatch": ["own"]}, budget=10).verdict == "keep-current"
 
 

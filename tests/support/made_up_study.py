@@ -9,9 +9,10 @@ from tuner.core.history import Launch, Purpose, Sample, Trial
 from tuner.core.paths import shipped
 from tuner.core.records import Card, Config, Finding, Outcome, Reply
 from tuner.describe.shape import ModelShape
+from tuner.prove.proof import Depth, Proof, Quality
+from tuner.store.run import RunInfo
 from tuner.study.conclusion import Checked, Conclusion, Verdict
 from tuner.study.nightly.night import NIGHTLY, Night, Offer, Status, Surroundings
-from tuner.study.prove.proof import Depth, Proof, Quality
 from tuner.study.result import OPTIMIZE
 
 CARD = Card("NVIDIA GeForce RTX 5090 Laptop GPU", 24_463, driver="580.65", power_limit_w=175)
@@ -74,7 +75,7 @@ def store_study(store, name="made-up", *, count=40, card=CARD, verdict=Verdict.I
         "shapes": {"target": shape.model_dump(mode="json"), "drafter": None, "projector_mib": 0},
         **details,
     }
-    run_id = store.begin_run(store.open_study(name, {}), OPTIMIZE, ENGINE, card, details)
+    run_id = store.begin_run(store.open_study(name, {}), OPTIMIZE, ENGINE, card, RunInfo(**details))
     for trial in (*trials(count), *more):
         store.add_trial(run_id, trial)
     if verdict == Verdict.UNFINISHED:
@@ -101,7 +102,7 @@ def store_nights(store, name="made-up"):
     """A reference, two good nights, one that served nothing, and a regression with an offer."""
     speeds = ((Status.REFERENCE, 75), (Status.OK, 74), (Status.OK, 76), (Status.FAILED, None), (Status.REGRESSION, 52))
     for day, (status, speed) in enumerate(speeds):
-        run_id = store.begin_run(store.study(name), NIGHTLY, ENGINE, CARD, {})
+        run_id = store.begin_run(store.study(name), NIGHTLY, ENGINE, CARD, store.runs(store.study(name))[0].info)
         slower = status == Status.REGRESSION
         night = Night(
             **{"run_id": run_id, "started_at": 1_780_000_000 + 86_400 * day, "watched": "it", "argv": BEST.argv},

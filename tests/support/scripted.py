@@ -2,7 +2,7 @@
 
 engine = ScriptedEngine(tmp_path, when({"--ubatch-size": 256}, round_ms=10, fault="dies-at-depth"))
 engine.command("-c 2048")   # for --command; use --gpu cpu, or engine.gpu.attach(monkeypatch)
-engine.lab("-c 2048")       # or a Lab and a Base
+engine.runner("-c 2048")       # or a Runner and a Baseline
     ScriptedClock(monkeypatch)  # budgets and speeds then follow the scenario, not the machine
 """
 
@@ -20,14 +20,14 @@ import psutil
 from tests.support import scripted_server
 from tuner.core.records import Card
 from tuner.describe.engine import Engine
-from tuner.describe.knobs import Base
+from tuner.describe.knobs import Baseline
 from tuner.describe.workloads.material import warmup
 from tuner.machine.gpu import Gpu, Reading
 from tuner.machine.host import HostGpu
 from tuner.machine.launchers.process import ProcessLauncher
-from tuner.measure.live_rig import LiveRig
 from tuner.measure.live_server import LiveServer
-from tuner.study.lab import Lab
+from tuner.measure.live_testbed import LiveTestbed
+from tuner.measure.runner import Runner
 
 
 def when(flags, **behaviour):
@@ -56,7 +56,7 @@ class ScriptedEngine:
     def command(self, flags=""):
         return f"{shlex.join([str(self.binary), '-m', str(self.model)])} {flags}"
 
-    def lab(self, flags="", *, on_cpu=False, **rig_options):
+    def runner(self, flags="", *, on_cpu=False, **rig_options):
         argv = shlex.split(self.command(flags))[1:]
         return lab_for(self.binary, argv, self.folder, HostGpu() if on_cpu else self.gpu, **rig_options)
 
@@ -69,8 +69,8 @@ class ScriptedGpu(Gpu):
 
     def attach(self, monkeypatch):
         """Makes it every study's card. No lock is taken, since tests that run side by side all have this one."""
-        monkeypatch.setattr("tuner.study.resolve.select_gpu", lambda _: self)
-        monkeypatch.setattr("tuner.study.resolve.hold", nullcontext)
+        monkeypatch.setattr("tuner.setup.prepare.select_gpu", lambda _: self)
+        monkeypatch.setattr("tuner.setup.prepare.hold", nullcontext)
 
     def read(self):
         state = json.loads(self._state.read_text()) if self._state.exists() else None
@@ -83,7 +83,7 @@ class ScriptedGpu(Gpu):
 
 
 class ScriptedClock:
-    """Puts every live rig on a clock that runs by the server's reported timings, whatever the machine's load."""
+    """Puts every live testbed on a clock that runs by the server's reported timings, whatever the machine's load."""
 
     LOAD_S = 1.0
 
@@ -107,24 +107,24 @@ class ScriptedClock:
 
         monkeypatch.setattr(LiveServer, "_stream", timed_stream)
         monkeypatch.setattr(LiveServer, "wait_until_ready", timed_start)
-        monkeypatch.setattr(LiveRig, "now", lambda _: self.now)
+        monkeypatch.setattr(LiveTestbed, "now", lambda _: self.now)
 
 
-class KeepingLab(Lab):
+class KeepingLab(Runner):
     """Keeps its launches in a list."""
 
-    def __init__(self, rig, logs):
+    def __init__(self, testbed, logs):
         self.launches = []
-        super().__init__(rig, logs, self.launches.append, (replace(warmup()[0][0], max_tokens=8),))
+        super().__init__(testbed, logs, self.launches.append, (replace(warmup()[0][0], max_tokens=8),))
 
 
 def lab_for(binary, argv, folder, gpu=None, **rig_options):
-    """A Lab and a Base for any engine, real or scripted."""
+    """A Runner and a Baseline for any engine, real or scripted."""
     gpu = gpu or HostGpu()
     engine = _probe(binary)
-    rig = LiveRig(ProcessLauncher([str(binary)], card=gpu.card), gpu, engine, **rig_options)
-    base = Base(engine, engine.split([str(word) for word in argv]), scripted_server.LAYERS, on_cpu=gpu.card.is_cpu)
-    return KeepingLab(rig, folder / "logs"), base
+    testbed = LiveTestbed(ProcessLauncher([str(binary)], card=gpu.card), gpu, engine, **rig_options)
+    base = Baseline(engine, engine.split([str(word) for word in argv]), scripted_server.LAYERS, on_cpu=gpu.card.is_cpu)
+    return KeepingLab(testbed, folder / "logs"), base
 
 
 @cache

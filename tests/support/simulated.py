@@ -15,24 +15,24 @@ from tuner.core.records import Card, Failure, Outcome, Reply, Request, Round
 from tuner.describe import placement
 from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
-from tuner.describe.knobs import Base
+from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import SpaceFile, load_space
 from tuner.describe.workloads import load_workload
-from tuner.measure.server import Completion, Rig, Server, Startup
+from tuner.measure.runner import Runner
+from tuner.measure.server import Completion, Server, Startup, Testbed
 from tuner.predict.ngrams import rule_for
 from tuner.predict.speculation import speculation_of
 from tuner.predict.transcript import Transcript
-from tuner.study.budget import SEARCH_SHARE
+from tuner.search.earlier import earlier_studies
+from tuner.search.loop import Search
+from tuner.search.state import SearchState
+from tuner.search.trials import Trials
+from tuner.setup.budget import SEARCH_SHARE
+from tuner.setup.settings import Settings
+from tuner.setup.setup import Setup
 from tuner.study.fit import Fit
-from tuner.study.lab import Lab
 from tuner.study.result import OPTIMIZE
-from tuner.study.search.earlier import earlier_studies
-from tuner.study.search.loop import Search
-from tuner.study.search.state import SearchState
-from tuner.study.search.trials import Trials
-from tuner.study.settings import Settings
-from tuner.study.setup import Setup
 
 PROMPT_TOKENS = 600
 LOAD_S = 4.0
@@ -50,7 +50,7 @@ def setup_of(flags, *, model="qwen3.6-27b-mtp-q4_k_m", drafter=None, dialect="ll
     return Setup(
         settings=Settings(**{"workload": "chat", "reply_tokens": 96, "budget": 1800, **settings}),
         card=Card("Simulated", 24000),
-        base=Base(engine, command, target.layers, drafter and "drafter.gguf"),
+        baseline=Baseline(engine, command, target.layers, drafter and "drafter.gguf"),
         target=target,
         drafter=drafter and shape(drafter),
         space_file=SpaceFile.model_validate({"knobs": knobs}) if knobs else load_space("default"),
@@ -60,7 +60,7 @@ def setup_of(flags, *, model="qwen3.6-27b-mtp-q4_k_m", drafter=None, dialect="ll
 
 
 @dataclass
-class SimulatedRig(Rig):
+class SimulatedTestbed(Testbed):
     setup: Setup
     limit_mib: float = 24000
     copied: float = 0.0  # share of a reply's passages that come from its prompt
@@ -100,27 +100,29 @@ class SimulatedRig(Rig):
 
 
 class _Server(Server):
-    def __init__(self, rig, knobs, memory_mib):
+    def __init__(self, testbed, knobs, memory_mib):
         self.startup = Startup(LOAD_S, knobs["context"])
-        self._rig, self._knobs, self._memory_mib = rig, knobs, memory_mib
+        self._testbed, self._knobs, self._memory_mib = testbed, knobs, memory_mib
 
     def prompt_ids(self, request):
         return tuple(random.Random(request.id).choices(range(50_000), k=PROMPT_TOKENS))
 
     def ask(self, request, limit_s=None):
-        return self._rig.answer(request, lambda: self._reply(request))
+        return self._testbed.answer(request, lambda: self._reply(request))
 
     def _reply(self, request):
         rng = random.Random(repr((request.id, request.seed, sorted(self._knobs.items()))))
         prompt, output = self.prompt_ids(request), []
         while len(output) < request.max_tokens:
-            at, length = rng.randrange(PROMPT_TOKENS - 60), rng.randint(*self._rig.passage_tokens(request))
-            output += prompt[at : at + length] if rng.random() < self._rig.copied else rng.sample(range(50_000), length)
+            at, length = rng.randrange(PROMPT_TOKENS - 60), rng.randint(*self._testbed.passage_tokens(request))
+            output += (
+                prompt[at : at + length] if rng.random() < self._testbed.copied else rng.sample(range(50_000), length)
+            )
         output = tuple(output[: request.max_tokens])
         rounds = tuple(self._rounds(prompt, output, rng))
         prompt_ms = 0.3 * (PROMPT_TOKENS + 60 * -(-PROMPT_TOKENS // self._knobs["ubatch"]))
         decode_ms = sum(one.ms for one in rounds)
-        self._rig.clock_s += (prompt_ms + decode_ms) / 1000
+        self._testbed.clock_s += (prompt_ms + decode_ms) / 1000
         counters = sum(one.drafted for one in rounds), sum(one.accepted for one in rounds)
         times = prompt_ms / 1000, (prompt_ms + decode_ms) / 1000
         traces = {"rounds": rounds, "prompt_ids": prompt, "output_ids": output}
@@ -140,11 +142,11 @@ class _Server(Server):
             (drafted, right), steps = rule.propose(at) if rule else (0, 0), 0
             if not drafted and wanted.drafter:
                 drafted = steps = wanted.drafter.draft_max
-                while right < drafted and rng.random() < self._rig.acceptance(self._knobs):
+                while right < drafted and rng.random() < self._testbed.acceptance(self._knobs):
                     right += 1
             drafted = min(drafted, span.last - at - 1)
             right = min(right, drafted)
-            yield Round(drafted, right, self._rig.round_ms(self._knobs, drafted, steps) * rng.gauss(1, 0.02))
+            yield Round(drafted, right, self._testbed.round_ms(self._knobs, drafted, steps) * rng.gauss(1, 0.02))
             at += right + 1
 
     def tokenize(self, text):
@@ -157,15 +159,15 @@ class _Server(Server):
         return self._memory_mib
 
 
-def search(rig, store):
+def search(testbed, store):
     """The search alone, as a study runs it."""
-    setup = rig.setup
+    setup = testbed.setup
     study = store.open_study(setup.name, setup.spec)
-    state = SearchState(setup, Fit(setup, rig.limit_mib), store.trials(study, traces=True))
-    state.start_warm(earlier_studies(store, setup, study, rig.identity))
-    run_id = store.begin_run(study, OPTIMIZE, rig.identity, rig.card, setup.details)
-    lab = Lab(rig, paths.home() / "logs", lambda _: None, setup.workload.warmup[0])
-    trials = Trials(state, lab, store, study, run_id, lambda _: None)
-    found = Search(trials, rig.now, rig.now() + SEARCH_SHARE * setup.settings.budget, setup.settings.trials)
+    state = SearchState(setup, Fit(setup, testbed.limit_mib), store.trials(study, traces=True))
+    state.start_warm(earlier_studies(store, setup, study, testbed.identity))
+    run_id = store.begin_run(study, OPTIMIZE, testbed.identity, testbed.card, setup.info)
+    runner = Runner(testbed, paths.home() / "logs", lambda _: None, setup.workload.warmup[0])
+    trials = Trials(state, runner, store, study, run_id, lambda _: None)
+    found = Search(trials, testbed.now, testbed.now() + SEARCH_SHARE * setup.settings.budget, setup.settings.trials)
     found.run(store.database)
     return state, found.stopped

@@ -16,7 +16,7 @@ class Bench:
         self.prompts = write_prompts(folder / "prompts.jsonl", max_tokens=32)
         self.gpu = self.engine.gpu
         self.gpu.attach(monkeypatch)
-        monkeypatch.setattr("tuner.study.sizing.MAX_TASKS", 2)
+        monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
 
     def another_build(self, name, *rules):
         """It shows on the same GPU, and follows a scenario of its own."""

@@ -52,12 +52,12 @@ def apply(
 
         result = api.result(name, storage)
         chosen = result.chosen(row)
-        words, details = chosen.config.argv, result.run.details
+        words, info = chosen.config.argv, result.run.info
         say(f"From the study {result.study.name}, measured on {result.run.card.name}.")
         if not chosen.proof:
             say(f"This config is not proved: it has run at {chosen.proved_context_tokens:,} tokens at most.")
-        speaks, how_known = ask(words, measured_on=details["dialect"])
-        target = with_measured(source.server, words, details["baseline_argv"], speaks)
+        speaks, how_known = ask(words, measured_on=info.dialect)
+        target = with_measured(source.server, words, info.baseline_argv, speaks)
     change = plan_change(source, target, speaks, bump=bump)
     edited = [] if change.by_hand else [shown_path(file) for file in change.draft.files.edits]
     if write and edited:

@@ -8,7 +8,7 @@ from tuner.core.errors import TunerError
 
 
 def presets() -> list[str]:
-    from tuner.study import settings
+    from tuner.setup import settings
 
     return list(settings.presets())
 

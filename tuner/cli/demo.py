@@ -34,7 +34,7 @@ def demo(
     from tuner.machine.convert import SMOL_135M, SMOL_360M, small_model
     from tuner.machine.install import install_engine
     from tuner.machine.select import attached_gpus, select_gpu
-    from tuner.study.settings import load_settings
+    from tuner.setup.settings import load_settings
 
     gpu = gpu or (None if attached_gpus() else "cpu")
     on_cpu = select_gpu(gpu).card.is_cpu

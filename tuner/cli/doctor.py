@@ -23,7 +23,7 @@ def doctor(
     from dataclasses import asdict
 
     from tuner.deliver.report.terminal import print_lines
-    from tuner.study.checkup import checkup
+    from tuner.setup.checkup import checkup
 
     checks = list(checkup(settings_from(context)))
     if as_json:

@@ -34,8 +34,8 @@ def probe(
 ) -> None:
     """Show a server's dialect, kinds of speculation and cache types."""
     from tuner.deliver.report.terminal import print_lines, print_table
-    from tuner.study.engines import probe_named
-    from tuner.study.settings import Settings
+    from tuner.setup.engines import probe_named
+    from tuner.setup.settings import Settings
 
     identity, found = probe_named(Settings(binary=binary or path, image=image, engine=engine))
     speculation = {

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 if TYPE_CHECKING:
-    from tuner.study.settings import Settings
+    from tuner.setup.settings import Settings
     from tuner.study.subject import Subject
 
 
 def settings_from(context: typer.Context, *, default_file: bool = True) -> "Settings":
     """The command's STUDY, with its options over it."""
-    from tuner.study.settings import load_settings
+    from tuner.setup.settings import load_settings
 
     given = _setting_options(context)
     return load_settings(context.params.get("study"), given, default_file=default_file and not given.get("replay"))
@@ -24,6 +24,6 @@ def subject_from(context: typer.Context, study: str | None) -> "Subject":
 
 
 def _setting_options(context: typer.Context) -> dict[str, Any]:
-    from tuner.study.settings import Settings
+    from tuner.setup.settings import Settings
 
     return {key: value for key, value in context.params.items() if key in Settings.model_fields}

@@ -35,8 +35,8 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a tuner.yaml from a command, a deployment or a preset."""
-    from tuner.study.resolve import read_source, with_preset
-    from tuner.study.study_file import secret_names, study_file
+    from tuner.setup.prepare import read_source, with_preset
+    from tuner.setup.study_file import secret_names, study_file
 
     if output.exists() and not force:
         raise BadInput(f"{output} exists.", "Add --force to replace it, or give another --output.")

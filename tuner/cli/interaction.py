@@ -14,7 +14,7 @@ from rich.text import Text
 from tuner.cli.output import say
 from tuner.core.text import inert, many
 from tuner.core.units import duration
-from tuner.study.progress import Consent, Progress, Watcher
+from tuner.setup.progress import Consent, Progress, Watcher
 
 
 def consent(yes: bool) -> Consent:

@@ -10,8 +10,8 @@ from tuner.cli.output import BAD_NEWS, print_json, say
 from tuner.cli.report import show
 
 if TYPE_CHECKING:
+    from tuner.setup.settings import Settings
     from tuner.study.result import Result
-    from tuner.study.settings import Settings
 
 
 def optimize(

@@ -35,8 +35,8 @@ def serve(
     from tuner.service.access import read_token
     from tuner.service.offers import load_offers
     from tuner.service.own_workers import default_gpus, running_workers
+    from tuner.setup.settings import DEFAULT_FILE
     from tuner.store.store import Store
-    from tuner.study.settings import DEFAULT_FILE
 
     if gpus and no_worker:
         raise BadInput("--gpu chooses the card of a worker, and --no-worker runs none.", "Give one of them.")

@@ -18,7 +18,7 @@ def studies(
     from tuner.deliver.report import wording
     from tuner.deliver.report.document import config_document
     from tuner.deliver.report.terminal import print_table
-    from tuner.study.progress import label
+    from tuner.setup.progress import label
 
     if delete is not None:
         api.delete(delete, storage)
@@ -29,8 +29,9 @@ def studies(
             {
                 "study": one.study.name,
                 "gpu": {"name": one.run.card.name},
-                **{key: one.run.details[key] for key in ("model", "workload")},
-                "replay": bool(one.run.details.get("replay")),
+                "model": one.run.info.model,
+                "workload": one.run.info.workload,
+                "replay": one.run.info.replay,
                 "verdict": one.verdict,
                 "trials": len(one.trials),
                 "recommended": one.recommended and config_document(one.recommended),
@@ -46,6 +47,6 @@ def studies(
         summary = (
             (label(best.config.knobs, one.own_knobs), wording.speed(best.figures.decode_tokens_per_s)) if best else ()
         )
-        card = one.run.card.name + " (replay)" * bool(one.run.details.get("replay"))
+        card = one.run.card.name + " (replay)" * one.run.info.replay
         rows.append((card, one.study.name, str(len(one.trials)), one.verdict, *summary))
     return print_table(("GPU", "Study", "Trials", "Verdict", "Best config", "Decode t/s"), rows)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from tuner.core.records import Card, Config, Outcome, Reply
+from tuner.core.records import Config, Outcome, Reply
 
 FURTHER = "further"  # the kind of an untimed sample that a trial answered only for its text
 
@@ -78,20 +78,6 @@ class Trial:
     seconds: float = 0.0
     launch: Launch | None = None  # none where the fit check ruled it out
     run_id: int = 0
-
-
-@dataclass(frozen=True)
-class Run:
-    """One execution of a study, with its own engine build, machine and budget."""
-
-    id: int
-    kind: str
-    engine: str
-    card: Card
-    details: Mapping[str, Any]
-    conclusion: Mapping[str, Any] | None
-    started_at: float
-    ended_at: float | None
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from tuner.describe.command import Command
 from tuner.describe.dialect import dialects, server_facts
 from tuner.describe.engine import Engine, speculation_flags
 from tuner.describe.flags import Flag, known_flags
-from tuner.describe.knobs import DRAFTER, KV_FLAGS, PLAIN_FLAGS, Base
+from tuner.describe.knobs import DRAFTER, KV_FLAGS, PLAIN_FLAGS, Baseline
 from tuner.describe.translate import changes, translate
 
 _DRAFTERS = (DRAFTER, "--spec-draft-hf")
@@ -88,7 +88,7 @@ def with_flags(server: Deployment, words: Sequence[str], engine: Engine, remove:
             raise BadInput(f"There is no flag {word} to remove.", suggest(word, server.flags))
         name = option.name if option else word
         own = own.without({engine.dialect.aliases.get(name, name)})
-    Base(engine, given, layers=0, on_cpu=True).read(given)  # refuses a number that the server would misread
+    Baseline(engine, given, layers=0, on_cpu=True).read(given)  # refuses a number that the server would misread
     notes = [] if engine.probed else [note for flag in given.flags for note in _doubts(flag, own, engine)]
     types = [word for listed in _merged(own, given).all_values("--spec-type") for word in listed.split(",")]
     renamed = Command(tuple(new for flag in given.flags for new in _for_same_knob(flag, types, engine)))

@@ -13,7 +13,7 @@ from tuner.describe.translate import translate
 from tuner.machine.launchers.base import Launcher
 from tuner.machine.launchers.docker import DockerLauncher
 from tuner.machine.launchers.process import ProcessLauncher
-from tuner.study.engines import probe
+from tuner.setup.engines import probe
 
 _NO_GPU = Card("cpu", 0, is_cpu=True)  # --help needs none, and the user's server may be holding it
 

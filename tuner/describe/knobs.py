@@ -42,7 +42,7 @@ def slots(command: Command) -> tuple[int, bool]:
 
 
 @dataclass(frozen=True)
-class Base:
+class Baseline:
     """The user's command on one engine: every config is an edit of it."""
 
     engine: Engine

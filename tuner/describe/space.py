@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tuner.core.records import Value
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import kv_pair
-from tuner.describe.knobs import SPECULATION_KNOBS, Base, chain
+from tuner.describe.knobs import SPECULATION_KNOBS, Baseline, chain
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import LARGEST, OWN, SpaceFile
 
@@ -27,7 +27,7 @@ class Space:
 
 
 def derive(
-    file: SpaceFile, base: Base, target: ModelShape, drafter: ModelShape | None, *, larger_than_card: bool
+    file: SpaceFile, base: Baseline, target: ModelShape, drafter: ModelShape | None, *, larger_than_card: bool
 ) -> Space:
     own = base.config.knobs
     values: dict[str, tuple[Value, ...]] = {"speculation": (own["speculation"],)}
@@ -60,7 +60,7 @@ def derive(
     return Space({knob: found for knob, found in values.items() if knob in used}, active, notes)
 
 
-def obstacle(knob: str, value: Value, base: Base, target: ModelShape, drafter: ModelShape | None) -> str:
+def obstacle(knob: str, value: Value, base: Baseline, target: ModelShape, drafter: ModelShape | None) -> str:
     """Why this value cannot run, or nothing."""
     engine = base.engine
     if knob == "speculation":

@@ -10,7 +10,7 @@ from tuner.describe.command import Command
 from tuner.describe.dialect import dialects, server_facts
 from tuner.describe.engine import Engine, speculation_flags
 from tuner.describe.flags import Flag
-from tuner.describe.knobs import DRAFTER, KV_FLAGS, Base, chain
+from tuner.describe.knobs import DRAFTER, KV_FLAGS, Baseline, chain
 
 
 class NoCounterpart(BadInput):
@@ -47,8 +47,8 @@ def _respelled_speculation(command: Command, engine: Engine, foreign: set[str]) 
     """Read the knobs in the dialect that the command was written in, and write them in the engine's."""
     source = Engine.guessed(command.argv)
     written = source.split(command.argv)
-    target = Base(engine, command, layers=0, drafter=command.value(DRAFTER))
-    knobs = dict(Base(source, written, layers=0).config.knobs)
+    target = Baseline(engine, command, layers=0, drafter=command.value(DRAFTER))
+    knobs = dict(Baseline(source, written, layers=0).config.knobs)
     names = {one.type: name for dialect in dialects().values() for name, one in dialect.types.items()}
     types = [names.get(name, name) for name in chain(knobs["speculation"])]
     for name in types:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tuner.core.history import Launch
 from tuner.core.records import Card, Config, Failure, Outcome, Reply, Request
-from tuner.measure.server import Completion, Rig, Server, Startup, Unservable
+from tuner.measure.server import Completion, Server, Startup, Testbed, Unservable
 
 NOT_RECORDED = "it is not in the recording"
 
 
-class ReplayRig(Rig):
+class RecordedTestbed(Testbed):
     def __init__(self, card: Card, identity: str, limit_mib: float, launches: Sequence[Launch]) -> None:
         self.card, self.identity, self.limit_mib = card, identity, limit_mib
         self._launches = {frozenset(launch.config.knobs.items()): launch for launch in launches}
@@ -36,19 +36,19 @@ class ReplayRig(Rig):
 
 
 class _ReplayServer(Server):
-    def __init__(self, rig: ReplayRig, recorded: Launch) -> None:
+    def __init__(self, testbed: RecordedTestbed, recorded: Launch) -> None:
         instead = recorded.message if recorded.outcome == Outcome.NOT_IN_EFFECT else ""
         self.startup = Startup(recorded.load_s, recorded.context_tokens, instead)
-        self._rig = rig
+        self._testbed = testbed
         self._recorded = recorded
         self._replies = {sample.request_id: sample.reply for sample in reversed(recorded.samples)}
 
     def ask(self, request: Request, limit_s: float | None = None) -> Reply:
         reply = self._reply(request)
         if limit_s is not None and reply.wall_s > limit_s:
-            self._rig.charge(limit_s)
+            self._testbed.charge(limit_s)
             raise Failure(Outcome.BEATEN, f"One request was still running after {limit_s:.0f} s.")
-        self._rig.charge(reply.wall_s)
+        self._testbed.charge(reply.wall_s)
         return reply
 
     def prompt_ids(self, request: Request) -> tuple[int, ...]:

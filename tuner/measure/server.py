@@ -1,4 +1,4 @@
-"""The seam: `Rig.launch(config)` gives a `Server`, and `Server.ask(request)` a `Reply`.
+"""The seam: `Testbed.launch(config)` gives a `Server`, and `Server.ask(request)` a `Reply`.
 
 Search, confirmation and every proof are procedures over these two. A live server and a replay both implement them.
 """
@@ -57,7 +57,7 @@ class Server(ABC):
     def peak_memory_mib(self) -> float: ...
 
 
-class Rig(ABC):
+class Testbed(ABC):
     """One engine on one card."""
 
     card: Card

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tuner.core.errors import BadInput
 from tuner.core.paths import at_home
-from tuner.study.settings import Settings, load_settings
+from tuner.setup.settings import Settings, load_settings
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from fastapi.responses import HTMLResponse
 from tuner.deliver.report import wording
 from tuner.deliver.report.html import environment, render_page
 from tuner.service.desk import Desk
+from tuner.setup.progress import label
 from tuner.store.queue import OPEN
 from tuner.study.nightly import nights
-from tuner.study.progress import label
 
 EVENTS_SHOWN = 6
 

@@ -49,4 +49,4 @@ class Shelf:
 
 
 def subject(result: Result) -> tuple[str, str, str]:
-    return result.run.card.name, result.run.details["model"], result.run.details["workload"]
+    return result.run.card.name, result.run.info.model, result.run.info.workload

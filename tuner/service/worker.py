@@ -18,17 +18,17 @@ from tuner.core.signals import on_signal, signal_main
 from tuner.describe.dialect import dialects
 from tuner.describe.flags import known_flags
 from tuner.machine.select import hold, select_gpu
+from tuner.search.proposals import load_optuna
+from tuner.search.samplers import find_sampler
 from tuner.service.offers import Offer
+from tuner.setup.prepare import prepared, with_preset
+from tuner.setup.progress import Consent, Progress
+from tuner.setup.settings import Settings, load_settings
+from tuner.setup.setup import Setup
 from tuner.store.database import StorageUnusable
 from tuner.store.member import LEASE_S, LeaseLost, Member
 from tuner.store.queue import OPEN, Job, Queue, State
 from tuner.store.store import Store
-from tuner.study.progress import Consent, Progress
-from tuner.study.resolve import prepared, with_preset
-from tuner.study.search.proposals import load_optuna
-from tuner.study.search.samplers import find_sampler
-from tuner.study.settings import Settings, load_settings
-from tuner.study.setup import Setup
 from tuner.study.shared.run import Part
 
 POLL_S = 0.5
@@ -136,14 +136,17 @@ class Worker:
             self._queue.tell(job.id, member.name, **asdict(progress))
 
         self._say(f"Job {job.id}: {job.offer}.")
-        with prepared(self._settings(job), self._consent, lambda said: watch(Progress("start", said))) as (setup, rig):
+        with prepared(self._settings(job), self._consent, lambda said: watch(Progress("start", said))) as (
+            setup,
+            testbed,
+        ):
             setup = self._named(setup)
             if (name := self._queue.name_study(job, setup.name)) != setup.name:
                 raise BadInput(
                     f"On this worker '{job.offer}' is the study {setup.name}, and the job is {name}.",
                     "Give all workers the same study file, model and workload.",
                 )
-            if not Part(setup, rig, self._store, member, watch, job.id).play(rig.now()):
+            if not Part(setup, testbed, self._store, member, watch, job.id).play(testbed.now()):
                 self._left.add(job.id)
                 return
         self._queue.end(job.id, State.DONE)

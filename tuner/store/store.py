@@ -10,10 +10,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from tuner.core.errors import BadInput, suggest
-from tuner.core.history import Launch, Run, Study, Trial
+from tuner.core.history import Launch, Study, Trial
 from tuner.core.records import Card, Outcome
 from tuner.store.database import Database
 from tuner.store.rows import config_of, count_trials, insert_launch, insert_trial, select_launches
+from tuner.store.run import Run, RunInfo
 from tuner.store.tables import facts, launches, runs, studies, trials
 
 
@@ -66,8 +67,14 @@ class Store:
             connection.execute(studies.update().where(mine, studies.c.sizing.is_(None)).values(sizing=sizing))
             return dict(connection.execute(sa.select(studies.c.sizing).where(mine)).scalar_one())
 
-    def begin_run(self, study: Study, kind: str, engine: str, card: Card, details: Mapping[str, Any]) -> int:
-        row = {"kind": kind, "engine": engine, "card": asdict(card), "details": details, "started_at": time.time()}
+    def begin_run(self, study: Study, kind: str, engine: str, card: Card, info: RunInfo) -> int:
+        row = {
+            "kind": kind,
+            "engine": engine,
+            "card": asdict(card),
+            "details": info.model_dump(mode="json"),
+            "started_at": time.time(),
+        }
         with self._transaction() as connection:
             return int(connection.scalar(runs.insert().values(study_id=study.id, **row).returning(runs.c.id)) or 0)
 
@@ -79,10 +86,10 @@ class Store:
 
     @contextmanager
     def running(
-        self, study: Study, kind: str, engine: str, card: Card, details: Mapping[str, Any]
+        self, study: Study, kind: str, engine: str, card: Card, info: RunInfo
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """A run's id, and its conclusion to fill in. The run is ended however the block is."""
-        run_id = self.begin_run(study, kind, engine, card, details)
+        run_id = self.begin_run(study, kind, engine, card, info)
         conclusion: dict[str, Any] = {}
         try:
             yield run_id, conclusion
@@ -93,7 +100,10 @@ class Store:
         columns = [column for column in runs.c if column.name != "study_id"]
         with self._transaction() as connection:
             rows = connection.execute(sa.select(*columns).where(runs.c.study_id == study.id).order_by(runs.c.id))
-            return [Run(**{**row, "card": Card(**row["card"])}) for row in rows.mappings()]
+            return [
+                Run(id, kind, engine, Card(**card), RunInfo(**info), *rest)
+                for id, kind, engine, card, info, *rest in rows
+            ]
 
     def add_trial(self, run_id: int, trial: Trial) -> None:
         with self.database.exclusive() as connection:

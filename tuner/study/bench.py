@@ -15,20 +15,20 @@ from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deployments import read_command
 from tuner.describe.knobs import DRAFTER, chain
+from tuner.measure.runner import ALWAYS_DRAFTING
+from tuner.prove.checks import reprocessed_prefix
+from tuner.prove.confirm import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure, interleave
+from tuner.prove.figures import decode_speedup, figures, paired, prefill_speedup
+from tuner.prove.tradeoffs import Arm
+from tuner.setup import engines
+from tuner.setup.prepare import beside, prepared
+from tuner.setup.progress import Consent, label
+from tuner.setup.settings import with_options
+from tuner.setup.setup import Setup
 from tuner.store.store import Store
-from tuner.study import engines
 from tuner.study.conclusion import Conclusion, Verdict
-from tuner.study.figures import decode_speedup, figures, paired, prefill_speedup
-from tuner.study.lab import ALWAYS_DRAFTING
-from tuner.study.progress import Consent, label
-from tuner.study.prove.checks import reprocessed_prefix
-from tuner.study.prove.confirm import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure, interleave
-from tuner.study.resolve import beside, prepared
 from tuner.study.result import Row, make_row
-from tuner.study.settings import with_options
-from tuner.study.setup import Setup
 from tuner.study.subject import Side, Subject, finding_of
-from tuner.study.tradeoffs import Arm
 
 BENCH = "bench"
 TIGHT = 1.02  # an interval within 2% of its value leaves nothing more to learn
@@ -78,14 +78,14 @@ def bench(
 ) -> Assessment:
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(subject.settings.storage)))
-        setup, rig = stack.enter_context(prepared(subject.settings, consent, tell, subject.deployment, store=store))
-        pairs = [(setup, rig)]
+        setup, testbed = stack.enter_context(prepared(subject.settings, consent, tell, subject.deployment, store=store))
+        pairs = [(setup, testbed)]
         if against is not None:
             other = rival(subject, setup, against)
-            pairs.append(stack.enter_context(beside(rig.card, other.settings, other.deployment, consent)))
+            pairs.append(stack.enter_context(beside(testbed.card, other.settings, other.deployment, consent)))
         study = subject.stored_under(store, setup)
-        details = setup.details | {"against_argv": pairs[1][0].base.command.argv if against else None}
-        with store.running(study, BENCH, rig.identity, rig.card, details) as (run_id, conclusion):
+        info = setup.info.with_fields(against_argv=pairs[1][0].baseline.command.argv if against else None)
+        with store.running(study, BENCH, testbed.identity, testbed.card, info) as (run_id, conclusion):
             sides = [Side.of(*pair, store, study, run_id) for pair in pairs]
             assessment = _measure(study.name, sides, rounds, tasks, tell)
             conclusion |= assessment.stored
@@ -96,7 +96,7 @@ def rival(subject: Subject, setup: Setup, against: str) -> Subject:
     """`against` is flags to set over the first config, a whole command, a binary, a build's number or an image."""
     replaced = {"model": None, "draft": None, "command": against, "source": None, "gpu": setup.settings.gpu}
     settings = subject.settings.model_copy(update=replaced)
-    same = replace(subject.deployment, argv=setup.base.command.argv)
+    same = replace(subject.deployment, argv=setup.baseline.command.argv)
 
     def on(**engine: str) -> Subject:
         return Subject(with_options(settings.model_dump(exclude_unset=True), engine), same)
@@ -123,7 +123,7 @@ def rival(subject: Subject, setup: Setup, against: str) -> Subject:
 
 
 def _set_over(setup: Setup, argv: Sequence[str]) -> tuple[str, ...]:
-    base = setup.base
+    base = setup.baseline
     flags, command = base.engine.split(argv), base.command
     if flags.last("--spec-type"):  # the server would add the new type to the old ones
         drafts = ALWAYS_DRAFTING.intersection(chain(base.read(flags)["speculation"]))
@@ -140,7 +140,7 @@ def _measure(
 ) -> Assessment:
     """Without `rounds` it ends as soon as the interval is tight."""
     first = sides[0]
-    settings, now = first.setup.settings, first.lab.rig.now
+    settings, now = first.setup.settings, first.runner.testbed.now
     until = now() + settings.budget
     most = rounds or (MAX_ROUNDS if len(sides) > 1 else FAIR_ROUNDS)
     tell("Launching it once to size the prompts.")
@@ -150,7 +150,7 @@ def _measure(
     count = tasks or prompts.sizing.tasks
     tell(f"Up to {many(most, 'round')} of {many(count, 'task')}, with new prompts or seeds in each.")
     arms = interleave(
-        [(side.lab, side.config) for side in sides],
+        [(side.runner, side.config) for side in sides],
         lambda round: prompts.confirm(round, count, settings.seed),
         [most] * len(sides),
         until=until,
@@ -178,7 +178,7 @@ def served(arm: Arm) -> list[Launch]:
 
 def _side_of(launch: Launch, sides: Sequence[Side]) -> str:
     """Nothing where there is one side, or where the two are the same."""
-    same = [(side.config, side.lab.rig.identity) == (launch.config, launch.engine) for side in sides]
+    same = [(side.config, side.runner.testbed.identity) == (launch.config, launch.engine) for side in sides]
     return "" if all(same) else f", {'AB'[same.index(True)]}"
 
 
@@ -203,11 +203,11 @@ def _assessed(study: str, sides: Sequence[Side], arms: Sequence[Arm], notes: lis
 
     def measured(side: Side, arm: Arm, against: Arm | None) -> Measured:
         row = make_row(arm, unproved, against, [*own, *other], confirmed=True) if arm else None
-        return Measured(side.config, side.lab.rig.identity, row)
+        return Measured(side.config, side.runner.testbed.identity, row)
 
     return Assessment(
         study,
-        sides[0].lab.rig.card,
+        sides[0].runner.testbed.card,
         measured(sides[0], own, other),
         tuple(findings),
         tuple(notes),

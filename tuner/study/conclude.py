@@ -7,21 +7,20 @@ from tuner.core.history import Launch
 from tuner.core.records import Config, Finding, Outcome
 from tuner.core.text import many
 from tuner.describe.workloads import Workload
+from tuner.measure.runner import Runner
 from tuner.predict.buffers import CONTEXT_STEP
+from tuner.prove import checks, tradeoffs
+from tuner.prove.confirm import MIN_ROUNDS, Schedule, failure, interleave, more_flawed, schedule, winners
+from tuner.prove.figures import paired_ratios
+from tuner.prove.proof import Proof
+from tuner.prove.requirements import Requirements
+from tuner.prove.tradeoffs import Arm
+from tuner.search.state import SearchState
+from tuner.setup.progress import label
+from tuner.setup.sizing import Prompts
 from tuner.store.store import Store
-from tuner.study import tradeoffs
 from tuner.study.conclusion import Checked, Conclusion, SteppedDown, Verdict
-from tuner.study.figures import paired_ratios
 from tuner.study.finalists import cost, finalists, without_spare_context
-from tuner.study.lab import Lab
-from tuner.study.progress import label
-from tuner.study.prove import checks
-from tuner.study.prove.confirm import MIN_ROUNDS, Schedule, failure, interleave, more_flawed, schedule, winners
-from tuner.study.prove.proof import Proof
-from tuner.study.requirements import Requirements
-from tuner.study.search.state import SearchState
-from tuner.study.sizing import Prompts
-from tuner.study.tradeoffs import Arm
 
 # Shares of the time that is left when each stage begins.
 QUALITY_FIRST_SHARE = 0.15
@@ -41,7 +40,7 @@ class Concluding:
     def __init__(
         self,
         state: SearchState,
-        lab: Lab,
+        runner: Runner,
         prompts: Prompts,
         store: Store,
         *,
@@ -52,13 +51,13 @@ class Concluding:
     ) -> None:
         """It is planned for `allowance_s`. Where launches turn out slower than in the search, it goes on to `until`."""
         self._state = state
-        self._base = state.setup.base
-        self._lab = lab
+        self._base = state.setup.baseline
+        self._runner = runner
         self._prompts = prompts
         self._store = store
         self._seed = seed
         self._latest = until
-        self._until = min(until, lab.rig.now() + allowance_s)
+        self._until = min(until, runner.testbed.now() + allowance_s)
         self._tell = tell
         self._result = Conclusion(verdict=Verdict.NOTHING_FITS)
 
@@ -97,7 +96,7 @@ class Concluding:
         """The arms that served all their rounds."""
         prompts, until = self._prompts, self._deadline(CONFIRM_SHARE)
         costs = [cost(launch, prompts.sizing.tasks) for launch in entrants.values()]
-        plan = schedule(costs, until - self._lab.rig.now(), prompts.sizing.tasks, prompts.workload.mix)
+        plan = schedule(costs, until - self._runner.testbed.now(), prompts.sizing.tasks, prompts.workload.mix)
         if self._state.setup.replay:
             plan = _once_through(prompts.workload, len(entrants))
         proofs_s = self._until - until
@@ -108,7 +107,7 @@ class Concluding:
             f"in up to {many(plan.rounds[0], 'round')} of {many(plan.tasks, 'new task')}.",
         )
         launches = interleave(
-            [(self._lab, config) for config in configs],
+            [(self._runner, config) for config in configs],
             lambda round: prompts.confirm(round, plan.tasks, self._seed),
             plan.rounds,
             until=self._latest - proofs_s / 2,
@@ -117,7 +116,7 @@ class Concluding:
                 "confirm", f"Round {one.round + 1}: {self._label(one.config)}: {one.outcome}"
             ),
         )
-        self._until = min(self._latest, max(self._until, self._lab.rig.now() + proofs_s))
+        self._until = min(self._latest, max(self._until, self._runner.testbed.now() + proofs_s))
         if plan.tasks < min(prompts.workload.mix, prompts.sizing.tasks):
             self._result.notes.append(f"The budget let only {plan.tasks} of the kinds of prompt into the confirmation.")
         if left_out := len(entrants) - len(configs):
@@ -201,23 +200,23 @@ class Concluding:
         if kv_types != {"f16"} and not kv_types <= self._result.quality.keys():
             self._measure_quality(kv_types, self._deadline(0.6 if waiting else 1))
         for arm in sorted(waiting, key=lambda arm: -arm[0].context_tokens):
-            if self._lab.rig.now() + 2 * arm[0].load_s + arm[0].total_s / 2 < self._until:
+            if self._runner.testbed.now() + 2 * arm[0].load_s + arm[0].total_s / 2 < self._until:
                 self._tell("prove", f"Filling the context of {self._label(arm[0].config)}.")
-                self._record(arm[0].config, checks.fill(self._lab, arm[0].config, until=self._until))
+                self._record(arm[0].config, checks.fill(self._runner, arm[0].config, until=self._until))
 
     def _prove(self, config: Config, until: float) -> Proof:
         if self._state.setup.replay:
             return self._record(config, Proof(notes=(NOT_RECORDED,)))
         self._tell("prove", f"Soaking, filling and checking the output of {self._label(config)}.")
         tasks = self._prompts.soak(self._seed, SOAK_TASKS)
-        return self._record(config, checks.prove(self._lab, self._base, config, tasks, until=until))
+        return self._record(config, checks.prove(self._runner, self._base, config, tasks, until=until))
 
     def _measure_quality(self, kv_types: set[str], until: float) -> None:
         self._tell("prove", f"Measuring the quality of the cache types {', '.join(sorted(kv_types))}.")
         model = self._state.setup.target.fingerprint
         config = (self._state.reference or self._state.sound[0]).config
         self._result.quality = checks.kv_quality(
-            self._lab, self._base, config, sorted(kv_types), store=self._store, model=model, until=until
+            self._runner, self._base, config, sorted(kv_types), store=self._store, model=model, until=until
         )
         if missing := kv_types - self._result.quality.keys():
             self._result.notes.append(f"The quality of {', '.join(sorted(missing))} was not measured.")
@@ -231,11 +230,11 @@ class Concluding:
         return proof
 
     def _deadline(self, share: float) -> float:
-        now = self._lab.rig.now()
+        now = self._runner.testbed.now()
         return now + share * max(self._until - now, 0)
 
     def _with_grace(self) -> float:
-        now = self._lab.rig.now()
+        now = self._runner.testbed.now()
         return now + (self._until + GRACE_SHARE * self._state.setup.settings.budget - now) / 2
 
     def _label(self, config: Config) -> str:

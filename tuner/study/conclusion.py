@@ -5,7 +5,7 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 from tuner.core.records import Finding
-from tuner.study.prove.proof import Proof, Quality
+from tuner.prove.proof import Proof, Quality
 
 Argv = tuple[str, ...]
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
-from tuner.study import tradeoffs
-from tuner.study.prove.confirm import Cost
-from tuner.study.requirements import Requirements
-from tuner.study.search.state import SearchState, knob_key
-from tuner.study.tradeoffs import MIN_GAIN
+from tuner.prove import tradeoffs
+from tuner.prove.confirm import Cost
+from tuner.prove.requirements import Requirements
+from tuner.prove.tradeoffs import MIN_GAIN
+from tuner.search.state import SearchState, knob_key
 
 
 def finalists(state: SearchState, requirements: Requirements) -> dict[Config, Launch]:
@@ -50,7 +50,7 @@ def without_spare_context(state: SearchState, config: Config) -> Config:
     needed = max(state.wanted_context, state.own_context)
     if int(config.knobs.get("context", 0)) <= needed:
         return config
-    smaller = state.setup.base.render({**config.knobs, "context": needed})
+    smaller = state.setup.baseline.render({**config.knobs, "context": needed})
     return smaller if state.can_launch(smaller) else config
 
 
@@ -59,7 +59,7 @@ def _without_idle_speculation(state: SearchState, launch: Launch) -> Config:
     config, forecast = launch.config, state.forecast
     if not forecast or config.knobs["speculation"] == "none" or any(one.reply.drafted for one in launch.samples):
         return config
-    plain = state.setup.base.render({**config.knobs, "speculation": "none"})
+    plain = state.setup.baseline.render({**config.knobs, "speculation": "none"})
     gain, without = forecast.gain(config.knobs), forecast.gain(plain.knobs)
     is_idle = gain and without and gain.value < without.value + math.log(MIN_GAIN)
     return plain if is_idle and state.can_launch(plain) else config

@@ -10,7 +10,7 @@ from tuner.describe.knobs import chain, slots
 from tuner.describe.space_file import LARGEST, OWN
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.memory import Demand, Estimate, MemoryModel, Observation
-from tuner.study.setup import Setup
+from tuner.setup.setup import Setup
 
 SOLVED_SHARE = 0.98  # of the limit: what a solved context or placement aims at, given the model's error
 SOLVED_HOST_SHARE = 0.5  # host memory is not the server's alone
@@ -25,8 +25,8 @@ class Fit:
         self.model = MemoryModel(setup.target, setup.drafter)
         self._setup = setup
         # The search asks about the same few hundred configs before every launch.
-        self._split = lru_cache(maxsize=4096)(setup.base.engine.split)
-        self._rendered = lru_cache(maxsize=4096)(lambda pairs: setup.base.render(dict(pairs)))
+        self._split = lru_cache(maxsize=4096)(setup.baseline.engine.split)
+        self._rendered = lru_cache(maxsize=4096)(lambda pairs: setup.baseline.render(dict(pairs)))
         self._failed: list[Config] = []
         self._ceiling_mib = limit_mib
 
@@ -55,7 +55,7 @@ class Fit:
         command = self._split(config.argv)
         count, unified = slots(command)
         kind, layers = placement.parse(knobs.get("placement", "gpu"))
-        k_bits, v_bits = setup.base.engine.kv_bits(str(knobs["kv_type"]))
+        k_bits, v_bits = setup.baseline.engine.kv_bits(str(knobs["kv_type"]))
         context = int(knobs.get("context") or context_tokens or setup.target.trained_context)
         return Demand(
             context_tokens=context * (1 if unified else count),
@@ -81,7 +81,7 @@ class Fit:
     @property
     def larger_than_card(self) -> bool:
         """Whether the model, without speculation and at a small context, does not fit the card whole."""
-        whole = self._setup.base.render({"speculation": "none", "placement": "gpu", "context": 4096})
+        whole = self._setup.baseline.render({"speculation": "none", "placement": "gpu", "context": 4096})
         return not self._setup.card.is_cpu and self.estimate(whole).device_mib > self.limit_mib
 
     def cannot_fit(self, config: Config) -> str:

@@ -32,7 +32,7 @@ def prune_logs(max_mib: float = MAX_LOGS_MIB) -> None:
 
 
 def delete_study(store: Store, study: Study) -> None:
-    from tuner.study.search.proposals import delete_proposals  # Optuna is slow to import
+    from tuner.search.proposals import delete_proposals  # Optuna is slow to import
 
     searches = [one for one in store.studies(with_run=NIGHTLY_SEARCH) if one.name.rpartition("/")[0] == study.name]
     for one in (*searches, study):

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from tuner.describe.space import Space
-from tuner.study.budget import SEARCH_SHARE, concluding_seconds, launch_allowance_s
+from tuner.search.state import SearchState
+from tuner.setup.budget import SEARCH_SHARE, concluding_seconds, launch_allowance_s
+from tuner.setup.setup import Setup
 from tuner.study.fit import Fit
-from tuner.study.search.state import SearchState
-from tuner.study.setup import Setup
 
 LOAD_MIB_PER_S = 3000  # from the page cache; a 12 GB model took 3.8 s on an H100
 START_S = 0.7
@@ -48,7 +48,7 @@ def make_plan(setup: Setup, attached: bool) -> Plan:
 
 def _footprints(state: SearchState) -> tuple[Footprint, ...]:
     """One for each cache type under each kind of speculation that takes memory."""
-    fit, own = state.fit, state.setup.base.config.knobs
+    fit, own = state.fit, state.setup.baseline.config.knobs
     costly = [name for name in state.space.values["speculation"] if name in ("draft", "mtp", "dflash")]
     spill = "experts" if state.setup.target.is_moe else "layers"
     placement = {} if state.setup.card.is_cpu else {"placement": spill if fit.larger_than_card else "gpu"}

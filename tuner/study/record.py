@@ -12,16 +12,16 @@ from tuner.core.history import Launch, Purpose, Trial
 from tuner.core.records import Config, Knobs, Outcome, Task
 from tuner.describe.space import Space
 from tuner.describe.space_file import LARGEST
-from tuner.measure.server import Rig
+from tuner.measure.runner import Runner, Session
+from tuner.measure.server import Testbed
+from tuner.search.parameters import draw, every
+from tuner.search.state import SearchState
+from tuner.setup.progress import Progress, Watcher, label
+from tuner.setup.recording import Header, Writer
+from tuner.setup.setup import Setup
+from tuner.setup.sizing import Prompts
 from tuner.study.fit import Fit
 from tuner.study.housekeeping import prune_logs
-from tuner.study.lab import Lab, Session
-from tuner.study.progress import Progress, Watcher, label
-from tuner.study.recording import Header, Writer
-from tuner.study.search.parameters import draw, every
-from tuner.study.search.state import SearchState
-from tuner.study.setup import Setup
-from tuner.study.sizing import Prompts
 
 HELD_OUT_ROUNDS = 4  # each with one task of every kind: enough for a replay to confirm on, and two halves
 MAX_LISTED = 10_000  # a larger space is drawn from
@@ -40,10 +40,10 @@ def check_output(path: Path) -> None:
 
 class Recorder:
     def __init__(
-        self, setup: Setup, rig: Rig, path: Path, watcher: Watcher, *, tasks: int | None, held_out: int | None
+        self, setup: Setup, testbed: Testbed, path: Path, watcher: Watcher, *, tasks: int | None, held_out: int | None
     ) -> None:
-        self._state = SearchState(setup, Fit(setup, rig.limit_mib))
-        self._lab = Lab(rig, paths.home() / "logs" / "recordings", lambda _: None, setup.workload.warmup[0])
+        self._state = SearchState(setup, Fit(setup, testbed.limit_mib))
+        self._runner = Runner(testbed, paths.home() / "logs" / "recordings", lambda _: None, setup.workload.warmup[0])
         self._writer = Writer(path)
         self._watcher = watcher
         self._counts = tasks, held_out or HELD_OUT_ROUNDS * max(setup.workload.mix, 2)
@@ -53,7 +53,7 @@ class Recorder:
     def run(self) -> list[Trial]:
         """Configs that should not fit are launched too: a replay must know whether they did."""
         prune_logs()
-        state, now = self._state, self._lab.rig.now
+        state, now = self._state, self._runner.testbed.now
         settings = state.setup.settings
         until = now() + settings.budget
         for config in self._configs():
@@ -74,15 +74,15 @@ class Recorder:
 
     def _configs(self) -> Iterator[Config]:
         state = self._state
-        yield state.setup.base.config
+        yield state.setup.baseline.config
         yield state.no_speculation
         for candidate in _shuffled(state.space, random.Random(state.setup.settings.seed)):
             if not any(value in SOLVED for value in candidate.values()):
                 yield state.config(candidate)
 
     def _record(self, config: Config) -> Launch:
-        is_own = config == self._state.setup.base.config
-        launch = self._lab.measure(config, Purpose.SEARCH, self._work, as_it_is=is_own)
+        is_own = config == self._state.setup.baseline.config
+        launch = self._runner.measure(config, Purpose.SEARCH, self._work, as_it_is=is_own)
         if is_own and not self._tasks and launch.outcome != Outcome.OUT_OF_MEMORY:
             raise CannotRun(f"Your command fails ({launch.outcome}): {launch.message}", f"Read {launch.log_path}.")
         self._state.add(Trial(config, launch.outcome, launch.message, launch.total_s, launch))
@@ -100,7 +100,7 @@ class Recorder:
             unseen = [task for task in prompts.confirm(0, held_out, setup.settings.seed) if task[0].id not in seen]
             if not search or not unseen:
                 raise BadInput("The workload has too few prompts that fit to hold some out.", "Give 12 or more.")
-            self._writer.begin(_header(setup, self._lab.rig, prompts, search, unseen))
+            self._writer.begin(_header(setup, self._runner.testbed, prompts, search, unseen))
             self._tasks = search + unseen
         for task in self._tasks:
             session.run(task)
@@ -112,19 +112,19 @@ def _shuffled(space: Space, rng: random.Random) -> Iterator[Knobs]:
     return iter(rng.sample(list(every(space)), space.size))
 
 
-def _header(setup: Setup, rig: Rig, prompts: Prompts, search: list[Task], held_out: list[Task]) -> Header:
+def _header(setup: Setup, testbed: Testbed, prompts: Prompts, search: list[Task], held_out: list[Task]) -> Header:
     return Header(
         format="tuner recording 1",
-        card=replace(rig.card, uuid=None),
-        identity=rig.identity,
-        limit_mib=rig.limit_mib,
-        dialect=setup.base.engine.dialect,
-        options=setup.base.engine.table.options,
-        probed=setup.base.engine.probed,
-        argv=setup.base.command.argv,
+        card=replace(testbed.card, uuid=None),
+        identity=testbed.identity,
+        limit_mib=testbed.limit_mib,
+        dialect=setup.baseline.engine.dialect,
+        options=setup.baseline.engine.table.options,
+        probed=setup.baseline.engine.probed,
+        argv=setup.baseline.command.argv,
         has_command=bool(setup.given_argv),
         env=dict(setup.env),
-        drafter_path=setup.base.drafter,
+        drafter_path=setup.baseline.drafter,
         target=setup.target,
         drafter=setup.drafter,
         projector_mib=setup.projector_mib,

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 from tuner.core import pareto
 from tuner.core.errors import BadInput
-from tuner.core.history import Launch, Purpose, Run, Study, Trial, build_of
+from tuner.core.history import Launch, Purpose, Study, Trial, build_of
 from tuner.core.records import Config, Knobs, Outcome
 from tuner.core.statistics import Interval
+from tuner.prove import tradeoffs
+from tuner.prove.figures import Figures, figures, paired
+from tuner.prove.proof import Proof, Quality
+from tuner.prove.tradeoffs import Arm
+from tuner.store.run import Run
 from tuner.store.store import Store
-from tuner.study import tradeoffs
 from tuner.study.conclusion import Argv, Conclusion, Verdict
-from tuner.study.figures import Figures, figures, paired
-from tuner.study.prove.proof import Proof, Quality
-from tuner.study.tradeoffs import Arm
 
 OPTIMIZE = "optimize"
 MAX_UNCONFIRMED = 4
@@ -52,9 +53,7 @@ class Result:
     @property
     def own_knobs(self) -> Knobs:
         """What a row's differences are told against."""
-        own = next(
-            (trial for trial in self.trials if list(trial.config.argv) == self.run.details["baseline_argv"]), None
-        )
+        own = next((trial for trial in self.trials if trial.config.argv == self.run.info.baseline_argv), None)
         context = {"context": self.baseline.figures.context_tokens} if self.baseline else {}
         return {**context, **(own.config.knobs if own else {})}
 
@@ -83,7 +82,7 @@ def load_result(store: Store, study: Study, run: Run | None = None) -> Result:
         launches = [launch for launch in checks if launch.purpose == Purpose.CONFIRM]
     else:
         note = "These figures are the search's own and are not confirmed. The same 'tuner optimize' resumes the study."
-        conclusion = Conclusion(verdict=Verdict.UNFINISHED, baseline=run.details["baseline_argv"], notes=[note])
+        conclusion = Conclusion(verdict=Verdict.UNFINISHED, baseline=run.info.baseline_argv, notes=[note])
         launches = _sound(trials, run)
     result = _result(study, run, conclusion, [launch for launch in launches if launch.counted], trials)
     return replace(result, failed_checks=tuple(launch for launch in checks if launch.outcome != Outcome.OK))

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 
-from tuner.core.history import Run, Study, Trial
+from tuner.core.history import Study, Trial
 from tuner.core.records import Outcome
 from tuner.core.units import duration
-from tuner.describe.knobs import DRAFTER, Base
+from tuner.describe.knobs import DRAFTER, Baseline
+from tuner.store.run import Run
 
 MEMORY_SLACK = 1.02  # what is on offer moves this much with a desktop
 OUTGROWN = 2  # a budget this many times the first would have sized the prompts otherwise
 
 
-def resumable_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Base, limit_mib: float) -> list[Trial]:
+def resumable_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Baseline, limit_mib: float) -> list[Trial]:
     return _without_doubtful_failures(standing_trials(trials, runs, base, limit_mib), base)
 
 
-def standing_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Base, limit_mib: float) -> list[Trial]:
+def standing_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Baseline, limit_mib: float) -> list[Trial]:
     """The finished trials of these runs, less those that depended on other free memory or on files that have moved."""
-    limits = {run.id: run.details.get("limit_mib", limit_mib) for run in runs}
+    limits = {run.id: run.info.limit_mib or limit_mib for run in runs}
     return [
         trial
         for trial in trials
@@ -26,7 +27,7 @@ def standing_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Base, li
     ]
 
 
-def _without_doubtful_failures(trials: Sequence[Trial], base: Base) -> list[Trial]:
+def _without_doubtful_failures(trials: Sequence[Trial], base: Baseline) -> list[Trial]:
     """The user's command is not condemned on an old failure, nor is any config where nothing has ever served."""
     served = [bool(trial.launch and trial.launch.counted) for trial in trials]
     own, any_served = base.config, any(served)
@@ -41,12 +42,12 @@ def _without_doubtful_failures(trials: Sequence[Trial], base: Base) -> list[Tria
 
 def outgrown_sizing(study: Study, runs: Sequence[Run], budget_s: float) -> list[str]:
     """Trials compare only on the same prompts, so a short first run sets them for a long one too. Say so early."""
-    if not study.sizing or not runs or budget_s < OUTGROWN * runs[0].details["budget_s"]:
+    if not study.sizing or not runs or budget_s < OUTGROWN * runs[0].info.budget_s:
         return []
     tasks, reply_tokens = study.sizing["tasks"], study.sizing["reply_tokens"]
     replies = f" and replies of {reply_tokens} tokens" if reply_tokens else ""
     return [
-        f"This study was sized for a budget of {duration(runs[0].details['budget_s'])}, and keeps its {tasks} prompts "
+        f"This study was sized for a budget of {duration(runs[0].info.budget_s)}, and keeps its {tasks} prompts "
         f"a launch{replies}. To size it for {duration(budget_s)}, give a new --name."
     ]
 
@@ -60,7 +61,7 @@ def _holds_under(trial: Trial, then_mib: float, now_mib: float, on_cpu: bool) ->
     return not (fitted_by_the_server and (more or less))
 
 
-def _has_todays_files(trial: Trial, base: Base) -> bool:
+def _has_todays_files(trial: Trial, base: Baseline) -> bool:
     """A study knows its models by their content, so their paths can differ from run to run."""
     command = base.engine.split(trial.config.argv)
     same = all(command.value(name) == base.command.value(name) for name in ("--model", "--mmproj"))

@@ -1,37 +1,36 @@
 """One run of a study: search within the budget, conclude, and store both."""
 
-from typing import Any
-
-from tuner.core.history import Launch, Run, Study, Trial, build_of
+from tuner.core.history import Launch, Study, Trial, build_of
 from tuner.core.records import Outcome
 from tuner.core.text import many
-from tuner.measure.server import Rig
+from tuner.measure.runner import Runner
+from tuner.measure.server import Testbed
+from tuner.prove.checks import reprocessed_prefix
+from tuner.search.earlier import earlier_studies
+from tuner.search.loop import Search
+from tuner.search.state import SearchState
+from tuner.search.trials import Trials
+from tuner.setup.budget import SEARCH_SHARE, concluding_seconds
+from tuner.setup.progress import Progress, Watcher, label
+from tuner.setup.setup import Setup
+from tuner.store.run import Run, RunInfo
 from tuner.store.store import Store
-from tuner.study.budget import SEARCH_SHARE, concluding_seconds
 from tuner.study.conclude import Concluding
 from tuner.study.conclusion import Conclusion, Verdict
 from tuner.study.fit import Fit
 from tuner.study.housekeeping import logs_folder, prune_logs
-from tuner.study.lab import Lab
-from tuner.study.progress import Progress, Watcher, label
-from tuner.study.prove.checks import reprocessed_prefix
 from tuner.study.result import OPTIMIZE
 from tuner.study.resume import outgrown_sizing, resumable_trials, standing_trials
-from tuner.study.search.earlier import earlier_studies
-from tuner.study.search.loop import Search
-from tuner.study.search.state import SearchState
-from tuner.study.search.trials import Trials
-from tuner.study.setup import Setup
 
 
-def run_study(setup: Setup, rig: Rig, store: Store, watcher: Watcher, started: float) -> Study:
-    """`started` is when the budget began to run, on the rig's clock."""
+def run_study(setup: Setup, testbed: Testbed, store: Store, watcher: Watcher, started: float) -> Study:
+    """`started` is when the budget began to run, on the testbed's clock."""
     study = store.open_study(setup.name, setup.spec)
-    if is_complete(setup, rig, store, study, watcher):
+    if is_complete(setup, testbed, store, study, watcher):
         return study
-    same_build = [run for run in store.runs(study) if is_search_on(run, rig)]
-    stored = resumable_trials(store.trials(study, traces=True), same_build, setup.base, rig.limit_mib)
-    run = StudyRun(SearchState(setup, Fit(setup, rig.limit_mib), stored), rig, store, study, watcher, started)
+    same_build = [run for run in store.runs(study) if is_search_on(run, testbed)]
+    stored = resumable_trials(store.trials(study, traces=True), same_build, setup.baseline, testbed.limit_mib)
+    run = StudyRun(SearchState(setup, Fit(setup, testbed.limit_mib), stored), testbed, store, study, watcher, started)
     conclusion = None
     try:
         conclusion = run.run()
@@ -40,19 +39,23 @@ def run_study(setup: Setup, rig: Rig, store: Store, watcher: Watcher, started: f
     return study
 
 
-def is_search_on(run: Run, rig: Rig) -> bool:
-    return run.kind == OPTIMIZE and build_of(run.engine) == build_of(rig.identity)
+def is_search_on(run: Run, testbed: Testbed) -> bool:
+    return run.kind == OPTIMIZE and build_of(run.engine) == build_of(testbed.identity)
 
 
-def is_complete(setup: Setup, rig: Rig, store: Store, study: Study, watcher: Watcher) -> bool:
+def is_complete(setup: Setup, testbed: Testbed, store: Store, study: Study, watcher: Watcher) -> bool:
     """The study has the trials that are asked for, and a verdict on the same requirements with no less budget."""
     runs = [run for run in store.runs(study) if run.kind == OPTIMIZE]
-    if setup.settings.trials is None or not runs or not runs[-1].conclusion or not is_search_on(runs[-1], rig):
+    if setup.settings.trials is None or not runs or not runs[-1].conclusion or not is_search_on(runs[-1], testbed):
         return False
-    same_build = [run for run in runs if is_search_on(run, rig)]
-    count = len({one.config for one in standing_trials(store.trials(study), same_build, setup.base, rig.limit_mib)})
-    asks_the_same = all(runs[-1].details[key] == setup.details[key] for key in ("min_context", "max_quality_loss"))
-    if count < setup.settings.trials or not asks_the_same or runs[-1].details["budget_s"] < setup.settings.budget:
+    same_build = [run for run in runs if is_search_on(run, testbed)]
+    count = len(
+        {one.config for one in standing_trials(store.trials(study), same_build, setup.baseline, testbed.limit_mib)}
+    )
+    asks_the_same = all(
+        getattr(runs[-1].info, key) == getattr(setup.info, key) for key in ("min_context", "max_quality_loss")
+    )
+    if count < setup.settings.trials or not asks_the_same or runs[-1].info.budget_s < setup.settings.budget:
         return False
     watcher(Progress("start", f"{study.name} already has its {many(count, 'trial')}."))
     return True
@@ -60,7 +63,7 @@ def is_complete(setup: Setup, rig: Rig, store: Store, study: Study, watcher: Wat
 
 class StudyRun:
     def __init__(
-        self, state: SearchState, rig: Rig, store: Store, study: Study, watcher: Watcher, started: float
+        self, state: SearchState, testbed: Testbed, store: Store, study: Study, watcher: Watcher, started: float
     ) -> None:
         setup = state.setup
         self._state = state
@@ -70,14 +73,14 @@ class StudyRun:
         self._search_until = started + SEARCH_SHARE * setup.settings.budget
         self._until = started + setup.settings.budget
         prune_logs()
-        state.start_warm(earlier_studies(store, setup, study, rig.identity))
-        self._lab = Lab(rig, logs_folder(study), self._keep, setup.workload.warmup[0])
+        state.start_warm(earlier_studies(store, setup, study, testbed.identity))
+        self._runner = Runner(testbed, logs_folder(study), self._keep, setup.workload.warmup[0])
         self._run_id = self._begin()
-        self._trials = Trials(state, self._lab, store, study, self._run_id, self._on_trial)
+        self._trials = Trials(state, self._runner, store, study, self._run_id, self._on_trial)
 
     def run(self) -> Conclusion | None:
         self._greet()
-        search = Search(self._trials, self._lab.rig.now, self._search_until, self._state.setup.settings.trials)
+        search = Search(self._trials, self._runner.testbed.now, self._search_until, self._state.setup.settings.trials)
         search.run(self._store.database)
         return self._conclusion(search)
 
@@ -85,19 +88,21 @@ class StudyRun:
         self._store.end_run(self._run_id, conclusion.model_dump(mode="json") if conclusion else None)
 
     def _begin(self) -> int:
-        rig = self._lab.rig
-        return self._store.begin_run(self._study, OPTIMIZE, rig.identity, rig.card, self._details())
+        testbed = self._runner.testbed
+        return self._store.begin_run(self._study, OPTIMIZE, testbed.identity, testbed.card, self._details())
 
-    def _details(self) -> dict[str, Any]:
-        return self._state.setup.details | {"limit_mib": self._lab.rig.limit_mib}
+    def _details(self) -> RunInfo:
+        return self._state.setup.info.with_fields(limit_mib=self._runner.testbed.limit_mib)
 
     def _keep(self, launch: Launch) -> None:
         self._store.add_launch(self._run_id, launch)
 
     def _greet(self) -> None:
-        state, setup, rig = self._state, self._state.setup, self._lab.rig
+        state, setup, testbed = self._state, self._state.setup, self._runner.testbed
         resumed = f", resumed after {many(len(state.trials), 'trial')}" if state.trials else ""
-        self._tell("start", f"Study {setup.name} on {rig.card.name}, with {rig.limit_mib:,.0f} MiB on offer{resumed}.")
+        self._tell(
+            "start", f"Study {setup.name} on {testbed.card.name}, with {testbed.limit_mib:,.0f} MiB on offer{resumed}."
+        )
         searches = [run for run in self._store.runs(self._study) if run.kind == OPTIMIZE]
         outgrown = outgrown_sizing(self._study, searches, setup.settings.budget)
         for note in (*outgrown, *setup.notes, *state.space.notes):
@@ -119,7 +124,7 @@ class StudyRun:
         seed = settings.seed + 100 * self._run_id
         return Concluding(
             state,
-            self._lab,
+            self._runner,
             prompts,
             self._store,
             seed=seed,
@@ -138,7 +143,7 @@ class StudyRun:
             notes.append(f"Your own command: {own.outcome}. {own.message}")
         elif own and own.launch and (again := reprocessed_prefix(own.launch.samples)):
             notes.append(f"Your own command: {again}")
-        return notes + self._lab.notes()
+        return notes + self._runner.notes()
 
     def _on_trial(self, trial: Trial) -> None:
         gain = self._state.speedup(trial.launch) if trial.outcome == Outcome.OK else None
@@ -150,4 +155,6 @@ class StudyRun:
         state = self._state
         best = state.best()
         summary = f"{label(best.config.knobs, state.own_knobs)} ({state.speedup(best) or 0:.2f}×)" if best else ""
-        self._watcher(Progress(stage, message, len(state.trials), summary, max(self._until - self._lab.rig.now(), 0)))
+        self._watcher(
+            Progress(stage, message, len(state.trials), summary, max(self._until - self._runner.testbed.now(), 0))
+        )

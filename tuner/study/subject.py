@@ -12,16 +12,16 @@ from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Purpose, Study
 from tuner.core.records import Config, Finding
 from tuner.deployments import Deployment
-from tuner.measure.server import Rig
+from tuner.measure.runner import Runner, Session
+from tuner.measure.server import Testbed
+from tuner.setup.budget import launch_allowance_s
+from tuner.setup.prepare import read_source, with_preset
+from tuner.setup.settings import Settings, load_settings, with_options
+from tuner.setup.setup import Setup
+from tuner.setup.sizing import Prompts
 from tuner.store.store import Store
-from tuner.study.budget import launch_allowance_s
 from tuner.study.housekeeping import logs_folder, prune_logs
-from tuner.study.lab import Lab, Session
-from tuner.study.resolve import read_source, with_preset
 from tuner.study.result import OPTIMIZE, load_result
-from tuner.study.settings import Settings, load_settings, with_options
-from tuner.study.setup import Setup
-from tuner.study.sizing import Prompts
 
 MIN_ALLOWANCE_S = 1.0
 
@@ -41,19 +41,19 @@ class Subject:
     def recommended(cls, store: Store, name: str, options: Mapping[str, Any]) -> "Subject":
         """Run as that study ran it, except where the options say otherwise."""
         result = load_result(store, store.study(name, with_run=OPTIMIZE))
-        argv, details = result.chosen().config.argv, result.run.details
-        has_source = details["settings"].get("source")
-        written = {"directory": details["directory"] or None} if has_source else {"command": shlex.join(argv)}
-        settings = with_options(details["settings"] | written, options)
+        argv, info = result.chosen().config.argv, result.run.info
+        has_source = info.settings.get("source")
+        written = {"directory": info.directory or None} if has_source else {"command": shlex.join(argv)}
+        settings = with_options(info.settings | written, options)
         if settings.source:
             return cls(settings, replace(read_source(settings), argv=argv), result.study)
         deployment = Deployment(
-            program=tuple(details["program"] or details["entrypoint"]),
+            program=info.program or info.entrypoint,
             argv=argv,
-            env=details["env"],
-            image=details["image"],
-            cwd=Path(details["directory"]) if details["directory"] else None,
-            mounts=details["mounts"],
+            env=info.env,
+            image=info.image,
+            cwd=Path(info.directory) if info.directory else None,
+            mounts=info.mounts,
         )
         return cls(settings, deployment, result.study)
 
@@ -79,16 +79,18 @@ class Side:
     """A config on an engine, ready to be launched."""
 
     setup: Setup
-    lab: Lab
+    runner: Runner
 
     @classmethod
-    def of(cls, setup: Setup, rig: Rig, store: Store, study: Study, run_id: int) -> "Side":
+    def of(cls, setup: Setup, testbed: Testbed, store: Store, study: Study, run_id: int) -> "Side":
         prune_logs()
-        return cls(setup, Lab(rig, logs_folder(study), partial(store.add_launch, run_id), setup.workload.warmup[0]))
+        return cls(
+            setup, Runner(testbed, logs_folder(study), partial(store.add_launch, run_id), setup.workload.warmup[0])
+        )
 
     @property
     def config(self) -> Config:
-        return self.setup.base.config
+        return self.setup.baseline.config
 
     def sized(
         self,
@@ -117,11 +119,11 @@ class Side:
             found.append(prompts)
             then(session, prompts)
 
-        launch = self.lab.measure(self.config, purpose, work)
+        launch = self.runner.measure(self.config, purpose, work)
         return launch, found[-1] if found else None
 
     def notes(self) -> list[str]:
-        return [*self.setup.notes, *self.lab.notes()]
+        return [*self.setup.notes, *self.runner.notes()]
 
     def too_small(self, launch: Launch) -> list[Finding]:
         needed = self.setup.settings.min_context

@@ -8,17 +8,17 @@ from tuner.core.history import Purpose
 from tuner.core.records import Finding, Outcome
 from tuner.describe.engine import kv_pair
 from tuner.describe.knobs import UNQUANTIZED
+from tuner.measure.runner import Session
+from tuner.prove import checks
+from tuner.prove.proof import Proof, Quality
+from tuner.setup.prepare import prepared
+from tuner.setup.progress import Consent
+from tuner.setup.sizing import Prompts
 from tuner.store.store import Store
 from tuner.study.bench import Assessment, Measured
 from tuner.study.conclude import SOAK_TASKS
 from tuner.study.conclusion import Checked, Conclusion, Verdict
-from tuner.study.lab import Session
-from tuner.study.progress import Consent
-from tuner.study.prove import checks
-from tuner.study.prove.proof import Proof, Quality
-from tuner.study.resolve import prepared
 from tuner.study.result import make_row
-from tuner.study.sizing import Prompts
 from tuner.study.subject import Side, Subject, finding_of
 
 VERIFY = "verify"
@@ -29,19 +29,19 @@ QUALITY_SHARE = 0.35  # of what is left after it, where the cache is quantized
 def verify(subject: Subject, tell: Callable[[str], None], consent: Consent) -> Assessment:
     with (
         closing(Store(subject.settings.storage)) as store,
-        prepared(subject.settings, consent, tell, subject.deployment, store=store) as (setup, rig),
+        prepared(subject.settings, consent, tell, subject.deployment, store=store) as (setup, testbed),
     ):
         study = subject.stored_under(store, setup)
-        with store.running(study, VERIFY, rig.identity, rig.card, setup.details) as (run_id, conclusion):
-            assessment = _check(study.name, Side.of(setup, rig, store, study, run_id), store, tell)
+        with store.running(study, VERIFY, testbed.identity, testbed.card, setup.info) as (run_id, conclusion):
+            assessment = _check(study.name, Side.of(setup, testbed, store, study, run_id), store, tell)
             conclusion |= assessment.stored
         return assessment
 
 
 def _check(study: str, side: Side, store: Store, tell: Callable[[str], None]) -> Assessment:
     """A stage is left out once an earlier one has failed."""
-    settings, config, rig = side.setup.settings, side.config, side.lab.rig
-    until = rig.now() + settings.budget
+    settings, config, testbed = side.setup.settings, side.config, side.runner.testbed
+    until = testbed.now() + settings.budget
 
     def timed(session: Session, prompts: Prompts) -> None:
         for task in prompts.search():
@@ -57,14 +57,14 @@ def _check(study: str, side: Side, store: Store, tell: Callable[[str], None]) ->
         kv_type = str(config.knobs["kv_type"])
         quantized = not UNQUANTIZED.issuperset(kv_pair(kv_type))
         tell("Soaking it, filling its context and checking its output.")
-        proof_until = until - QUALITY_SHARE * quantized * (until - rig.now())
+        proof_until = until - QUALITY_SHARE * quantized * (until - testbed.now())
         tasks = prompts.soak(settings.seed + 1, SOAK_TASKS)
-        proof = checks.prove(side.lab, side.setup.base, config, tasks, until=proof_until)
+        proof = checks.prove(side.runner, side.setup.baseline, config, tasks, until=proof_until)
         if quantized and not proof.findings:
             tell(f"Measuring what the {kv_type} cache loses.")
             model = side.setup.target.fingerprint
             quality = checks.kv_quality(
-                side.lab, side.setup.base, config, [kv_type], store=store, model=model, until=until
+                side.runner, side.setup.baseline, config, [kv_type], store=store, model=model, until=until
             )
             proof = _with_quality(proof, quality, kv_type, settings.max_quality_loss)
     conclusion = Conclusion(
@@ -72,7 +72,7 @@ def _check(study: str, side: Side, store: Store, tell: Callable[[str], None]) ->
     )
     row = make_row([launch], conclusion, None, (), confirmed=True) if launch.counted else None
     notes = (*side.notes(), *(prompts.sizing.notes(prompts.workload) if prompts else ()), *proof.notes)
-    return Assessment(study, rig.card, Measured(config, rig.identity, row), proof.findings, notes)
+    return Assessment(study, testbed.card, Measured(config, testbed.identity, row), proof.findings, notes)
 
 
 def _with_quality(proof: Proof, quality: dict[str, Quality], kv_type: str, max_loss: float | None) -> Proof:

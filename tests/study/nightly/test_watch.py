@@ -15,97 +15,101 @@ from tuner.study.nightly import nights
 
 
 @pytest.fixture
-def rig(tmp_path, monkeypatch):
+def testbed(tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.study.nightly.watch.REFERENCE_ROUNDS", 4)
     monkeypatch.setattr("tuner.study.nightly.watch.MAX_ROUNDS", 4)
     monkeypatch.setattr("tuner.study.nightly.watch.SOAK_TASKS", 2)
     return Bench(tmp_path, monkeypatch)
 
 
-def night(rig, accept=False, **options):
-    return api.nightly(rig.subject(**options), accept=accept, search=False).night
+def night(testbed, accept=False, **options):
+    return api.nightly(testbed.subject(**options), accept=accept, search=False).night
 
 
 def kinds(night):
     return {finding.kind for finding in night.findings}
 
 
-def test_a_slowdown_is_reported_every_night_until_it_is_accepted(rig):
-    assert [night(rig).status, night(rig).status] == ["reference", "ok"]
-    rig.engine.follow(when({}, round_ms=26))
-    rig.gpu.card = replace(rig.gpu.card, power_limit_w=150)
-    slow = night(rig)
+def test_a_slowdown_is_reported_every_night_until_it_is_accepted(testbed):
+    assert [night(testbed).status, night(testbed).status] == ["reference", "ok"]
+    testbed.engine.follow(when({}, round_ms=26))
+    testbed.gpu.card = replace(testbed.gpu.card, power_limit_w=150)
+    slow = night(testbed)
     assert kinds(slow) == {"decode-speed", "seconds-per-round"}
     assert "the power limit, from 175 to 150 W" in slow.explanation
     assert "seconds per round moved" in slow.explanation
-    assert [night(rig).status, night(rig, accept=True).status, night(rig).status] == ["regression", "reference", "ok"]
+    assert [night(testbed).status, night(testbed, accept=True).status, night(testbed).status] == [
+        "regression",
+        "reference",
+        "ok",
+    ]
     with closing(Store()) as store:
         stored = nights(store, store.study())
     assert (len(stored), stored[2]) == (6, slow)
 
 
-def test_a_new_engine_behind_the_same_link_is_interleaved_with_the_last_good_one(rig):
-    link = rig.folder / "current"
-    link.symlink_to(rig.engine.binary)
-    night(rig, binary=str(link))
+def test_a_new_engine_behind_the_same_link_is_interleaved_with_the_last_good_one(testbed):
+    link = testbed.folder / "current"
+    link.symlink_to(testbed.engine.binary)
+    night(testbed, binary=str(link))
     link.unlink()
-    link.symlink_to(rig.another_build("new", when({}, acceptance=0.2, memory_mib=1500)))
-    found = night(rig, binary=str(link))
+    link.symlink_to(testbed.another_build("new", when({}, acceptance=0.2, memory_mib=1500)))
+    found = night(testbed, binary=str(link))
     assert found.comparisons[0].against == "the last good engine"
     assert kinds(found) >= {"acceptance", "memory"}
     assert "seconds-per-round" not in kinds(found)
     assert "What differs: the engine" in found.explanation
 
 
-def test_the_last_good_engine_runs_on_the_card_that_the_command_chose(rig, monkeypatch):
-    asked, rig.gpu.card = [], replace(rig.gpu.card, uuid="GPU-second")
-    night(rig)
-    monkeypatch.setattr("tuner.study.resolve.select_gpu", lambda wanted: asked.append(wanted) or rig.gpu)
-    night(rig, binary=str(rig.another_build("new")))
+def test_the_last_good_engine_runs_on_the_card_that_the_command_chose(testbed, monkeypatch):
+    asked, testbed.gpu.card = [], replace(testbed.gpu.card, uuid="GPU-second")
+    night(testbed)
+    monkeypatch.setattr("tuner.setup.prepare.select_gpu", lambda wanted: asked.append(wanted) or testbed.gpu)
+    night(testbed, binary=str(testbed.another_build("new")))
     assert asked[-1] == "GPU-second"
 
 
-def test_history_stands_for_an_engine_that_is_gone(rig):
-    old = rig.another_build("old")
-    night(rig, binary=str(old))
+def test_history_stands_for_an_engine_that_is_gone(testbed):
+    old = testbed.another_build("old")
+    night(testbed, binary=str(old))
     old.unlink()
-    found = night(rig, binary=str(rig.another_build("new", when({}, prompt_token_ms=1))))
+    found = night(testbed, binary=str(testbed.another_build("new", when({}, prompt_token_ms=1))))
     assert (kinds(found), found.comparisons[0].against) == ({"prefill-speed"}, "recent nights")
     assert any("no longer at hand" in note for note in found.notes)
 
 
-def test_a_new_model_file_continues_the_history_and_is_named(rig):
-    night(rig)
-    rig.engine.model.write_bytes(rig.engine.model.read_bytes().replace(b"Scripted", b"Replaced"))
-    rig.engine.follow(when({}, fault="dies-at-depth"))
-    found = night(rig)
+def test_a_new_model_file_continues_the_history_and_is_named(testbed):
+    night(testbed)
+    testbed.engine.model.write_bytes(testbed.engine.model.read_bytes().replace(b"Scripted", b"Replaced"))
+    testbed.engine.follow(when({}, fault="dies-at-depth"))
+    found = night(testbed)
     assert (found.status, kinds(found), found.explanation) == ("failed", {"depth"}, "What differs: the model file.")
 
 
-def test_an_engine_without_a_flag_of_the_config_fails_the_night_and_the_history_goes_on(rig):
-    flags, new = f"{FLAGS} --temp 0.5", rig.another_build("new")
+def test_an_engine_without_a_flag_of_the_config_fails_the_night_and_the_history_goes_on(testbed):
+    flags, new = f"{FLAGS} --temp 0.5", testbed.another_build("new")
     new.write_text(new.read_text().replace('"$@"', '"$@" | grep -v -e --temp'))
     with pytest.raises(BadInput, match="has no flag --temp"):
-        night(rig, flags=flags, binary=str(new))
-    night(rig, flags=flags)
-    found = api.nightly(rig.subject(flags, binary=str(new))).night
+        night(testbed, flags=flags, binary=str(new))
+    night(testbed, flags=flags)
+    found = api.nightly(testbed.subject(flags, binary=str(new))).night
     assert (found.status, kinds(found)) == ("failed", {"rejected-flag"})
     assert "has no flag --temp" in found.findings[0].message
     assert "What differs: the engine" in found.explanation
-    assert night(rig, flags=flags).status == "ok"
+    assert night(testbed, flags=flags).status == "ok"
 
 
-def test_a_config_that_fails_cannot_be_accepted(rig):
-    rig.engine.follow(when({}, fault="oom-at-load"))
-    found = night(rig, accept=True)
+def test_a_config_that_fails_cannot_be_accepted(testbed):
+    testbed.engine.follow(when({}, fault="oom-at-load"))
+    found = night(testbed, accept=True)
     assert (found.status, kinds(found), found.decode_tokens_per_s) == ("failed", {"out-of-memory"}, None)
 
 
-def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(rig, monkeypatch):
-    monkeypatch.setattr("tuner.study.prove.confirm.MAX_ROUNDS", 3)
-    rig.engine.follow(when({}, round_ms=50, acceptance=1))
-    space = write_space(rig.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
-    offer = api.nightly(rig.subject(name="mine", space=str(space))).night.offer
+def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(testbed, monkeypatch):
+    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    testbed.engine.follow(when({}, round_ms=50, acceptance=1))
+    space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
+    offer = api.nightly(testbed.subject(name="mine", space=str(space))).night.offer
     assert {"- --spec-ngram-mod-n-max 4", "+ --spec-ngram-mod-n-max 8"} <= set(offer.diff)
     assert offer.speedup.low > 1
     with pytest.raises(BadInput, match="No study is stored"):
@@ -115,11 +119,11 @@ def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(ri
         assert store.studies() == []
 
 
-def test_a_config_that_ran_out_of_memory_one_night_is_searched_again_with_more_on_offer(rig, monkeypatch):
-    monkeypatch.setattr("tuner.study.prove.confirm.MAX_ROUNDS", 3)
-    space = write_space(rig.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
+def test_a_config_that_ran_out_of_memory_one_night_is_searched_again_with_more_on_offer(testbed, monkeypatch):
+    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
     sound, too_large = when({}, round_ms=50, acceptance=1), when({"--spec-ngram-mod-n-max": 8}, fault="oom-at-load")
-    rig.engine.follow(sound, too_large)
-    assert api.nightly(rig.subject(space=str(space), headroom_mib=4000)).night.offer is None
-    rig.engine.follow(sound)
-    assert "+ --spec-ngram-mod-n-max 8" in api.nightly(rig.subject(space=str(space))).night.offer.diff
+    testbed.engine.follow(sound, too_large)
+    assert api.nightly(testbed.subject(space=str(space), headroom_mib=4000)).night.offer is None
+    testbed.engine.follow(sound)
+    assert "+ --spec-ngram-mod-n-max 8" in api.nightly(testbed.subject(space=str(space))).night.offer.diff

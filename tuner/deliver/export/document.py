@@ -33,8 +33,8 @@ def _where_and_when(measured: Measured) -> dict[str, Any]:
         "verdict": result.verdict,
         "gpu": {"name": run.card.name},
         "engine": run.engine,
-        "model": run.details["model"],
-        "workload": run.details["workload"],
-        "replay": bool(run.details.get("replay")),
+        "model": run.info.model,
+        "workload": run.info.workload,
+        "replay": run.info.replay,
         "at": datetime.fromtimestamp(run.started_at, UTC).isoformat(timespec="seconds"),
     }

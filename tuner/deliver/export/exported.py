@@ -44,15 +44,15 @@ class Exported:
 
 
 def of_result(result: Result, row: int | None = None) -> Exported:
-    details, chosen = result.run.details, result.chosen(row)
+    info, chosen = result.run.info, result.chosen(row)
     return Exported(
         argv=chosen.config.argv,
-        env=details["env"],
-        program=tuple(details["program"]),
-        image=details["image"],
-        directory=details["directory"],
-        mounts=details.get("mounts", {}),
-        left_out=tuple(details["left_out"]),
+        env=info.env,
+        program=info.program,
+        image=info.image,
+        directory=info.directory,
+        mounts=info.mounts,
+        left_out=info.left_out,
         measured=Measured(result, chosen),
     )
 

@@ -27,7 +27,7 @@ def _measured(measured: Measured) -> list[str]:
     figures = row.figures
     lines = [
         f"Study {result.study.name}: {wording.subject(result)}.",
-        f"{'Replayed' if result.run.details.get('replay') else 'Measured'} {wording.when(result.run.started_at)} "
+        f"{'Replayed' if result.run.info.replay else 'Measured'} {wording.when(result.run.started_at)} "
         f"with {result.run.engine}.",
     ]
     if not row.confirmed:

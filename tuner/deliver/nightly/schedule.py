@@ -11,7 +11,7 @@ from tuner.core.files import read_text
 from tuner.core.paths import at_home
 from tuner.deliver.export.quoted_yaml import quoted_yaml
 from tuner.deployments.secrets import masked
-from tuner.study import engines
+from tuner.setup import engines
 from tuner.study.subject import Subject
 
 NAME = "tuner-nightly"

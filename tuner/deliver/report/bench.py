@@ -7,8 +7,8 @@ from typing import Any
 from tuner.deliver.report import wording
 from tuner.deliver.report.document import config_document
 from tuner.deliver.report.terminal import print_lines, print_table
+from tuner.prove.figures import Figures
 from tuner.study.bench import Assessment, Measured
-from tuner.study.figures import Figures
 from tuner.study.result import Row
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tuner.core.records import Knobs, Outcome, Value
 from tuner.describe.knobs import SPECULATION_KNOBS
-from tuner.study.figures import speedup
+from tuner.prove.figures import speedup
 from tuner.study.result import Result
 
 RIDGE = 0.05  # a twentieth of a trial: enough to split an effect evenly among knobs that only ever moved together
@@ -42,7 +42,7 @@ class Effect:
 
 def searched(result: Result) -> Search:
     """The trials on the study's latest build, those that were stopped early as too slow included."""
-    own_argv = tuple(result.run.details["baseline_argv"])
+    own_argv = tuple(result.run.info.baseline_argv)
     launches = [
         launch
         for trial in result.trials

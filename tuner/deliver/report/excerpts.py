@@ -8,7 +8,7 @@ from tuner.core.history import Launch, Trial
 from tuner.core.records import Outcome
 from tuner.core.text import inert
 from tuner.deployments.secrets import masked
-from tuner.study.progress import label
+from tuner.setup.progress import label
 from tuner.study.result import Result
 
 MAX_EXAMPLES = 3  # of each outcome

@@ -44,7 +44,7 @@ def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
 def render_page(result: Result, nights: Sequence[Night] = ()) -> str:
     shown, search = wording.shown(result), searched(result)
     parts = predicted_parts(result, [one.row for one in shown])
-    limit_mib = result.run.details["limit_mib"]
+    limit_mib = result.run.info.limit_mib or result.run.card.total_mib
     largest_mib = max([*(sum(one.values()) for one in parts), *(one.row.figures.peak_memory_mib for one in shown), 1])
     script = _script()
     return (

@@ -8,7 +8,7 @@ from tuner.deliver.report import plot, wording
 from tuner.deliver.report.effects import Search, by_draft_length
 from tuner.deliver.report.plot import Line, Mark, Plot
 from tuner.deliver.report.wording import Shown
-from tuner.study.figures import Figures
+from tuner.prove.figures import Figures
 from tuner.study.nightly import Night, Status
 
 COLOURS = 6  # as many as the style sheet has

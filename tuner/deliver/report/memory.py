@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from tuner.core.records import Config
 from tuner.describe.dialect import dialects
 from tuner.describe.engine import Engine
-from tuner.describe.knobs import Base
-from tuner.describe.shape import ModelShape
+from tuner.describe.knobs import Baseline
 from tuner.describe.space_file import OWN, SpaceFile
 from tuner.describe.workloads import Workload
+from tuner.setup.settings import Settings
+from tuner.setup.setup import Setup
 from tuner.study.fit import Fit
 from tuner.study.result import Result, Row
-from tuner.study.settings import Settings
-from tuner.study.setup import Setup
 
 # The memory model's parts, gathered into as many as a bar can tell apart.
 GROUPS = {
@@ -43,22 +42,22 @@ def _grouped(fit: Fit, row: Row) -> dict[str, float]:
 
 def _fit(result: Result) -> Fit | None:
     """Memory depends on the card, the engine and the shapes, so the rest of the setup is left empty."""
-    details, card = result.run.details, result.run.card
-    shapes = details.get("shapes")
+    info, card = result.run.info, result.run.card
+    shapes = info.shapes
     if not shapes:
         return None
-    argv = details["baseline_argv"]
-    dialect = dialects().get(details["dialect"])
+    argv = info.baseline_argv
+    dialect = dialects().get(info.dialect)
     engine = Engine.assumed(dialect) if dialect else Engine.guessed(argv)
-    target = ModelShape.model_validate(shapes["target"])
+    target = shapes.target
     setup = Setup(
         settings=Settings(),
         card=card,
-        base=Base(engine, engine.split(argv), target.layers),
+        baseline=Baseline(engine, engine.split(argv), target.layers),
         target=target,
-        drafter=shapes["drafter"] and ModelShape.model_validate(shapes["drafter"]),
+        drafter=shapes.drafter,
         space_file=SpaceFile.model_construct(),
-        workload=Workload(details["workload"], "", (), (), (), 1),
-        projector_mib=shapes["projector_mib"],
+        workload=Workload(info.workload, "", (), (), (), 1),
+        projector_mib=shapes.projector_mib,
     )
-    return Fit(setup, details["limit_mib"])
+    return Fit(setup, info.limit_mib or card.total_mib)

@@ -15,8 +15,8 @@ def plan_document(plan: Plan) -> dict[str, Any]:
     return {
         "study": setup.name,
         "gpu": {"name": setup.card.name, "total_mib": setup.card.total_mib, "attached": plan.attached},
-        "engine": {"dialect": setup.base.engine.dialect.name, "probed": setup.base.engine.probed},
-        "baseline_argv": setup.base.command.argv,
+        "engine": {"dialect": setup.baseline.engine.dialect.name, "probed": setup.baseline.engine.probed},
+        "baseline_argv": setup.baseline.command.argv,
         "space": dict(plan.space.values),
         "limit_mib": plan.limit_mib,
         "context_tokens": plan.context_tokens,
@@ -28,12 +28,12 @@ def plan_document(plan: Plan) -> dict[str, Any]:
 
 
 def print_plan(plan: Plan) -> None:
-    setup, engine = plan.setup, plan.setup.base.engine
+    setup, engine = plan.setup, plan.setup.baseline.engine
     where = "" if plan.attached else " (from its profile; it is not in this machine)"
     print_lines(f"Plan: {setup.model_name}, {setup.workload.name} workload, on {setup.card.name}{where}", style="bold")
     print_lines(
         f"Engine: {engine.dialect.name}, {'as probed' if engine.probed else 'as its file describes it'}.",
-        f"Baseline: {shlex.join(setup.base.command.argv)}",
+        f"Baseline: {shlex.join(setup.baseline.command.argv)}",
         *setup.notes,
         "",
         f"Search space, {plan.space.size:,} points:",

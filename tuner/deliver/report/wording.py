@@ -9,9 +9,9 @@ from tuner.core.records import Knobs, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deliver.report.excerpts import shareable
+from tuner.setup.progress import label
 from tuner.study.conclusion import Verdict
 from tuner.study.nightly import Night
-from tuner.study.progress import label
 from tuner.study.result import Result, Row
 
 COLUMNS = ("#", "Config", "Speed-up", "Decode t/s", "Prefill t/s", "Accepted", "Context", "KV cache", "Peak MiB")
@@ -78,9 +78,9 @@ def context(row: Row) -> str:
 
 
 def subject(result: Result) -> str:
-    details = result.run.details
-    replayed = ", replayed from a recording" if details.get("replay") else ""
-    return f"{details['model']}, {details['workload']} workload, on {result.run.card.name}{replayed}"
+    info = result.run.info
+    replayed = ", replayed from a recording" if info.replay else ""
+    return f"{info.model}, {info.workload} workload, on {result.run.card.name}{replayed}"
 
 
 def headline(result: Result) -> str:

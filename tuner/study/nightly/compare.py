@@ -11,9 +11,9 @@ from itertools import pairwise
 
 from tuner.core.history import Launch, Sample
 from tuner.core.statistics import Interval, mean_ratio, widened
-from tuner.study.figures import decode_speedup, paired_ratios, prefill_speedup, shared_lengths
+from tuner.prove.figures import decode_speedup, paired_ratios, prefill_speedup, shared_lengths
+from tuner.prove.tradeoffs import Arm
 from tuner.study.nightly.night import Comparison
-from tuner.study.tradeoffs import Arm
 
 CONFIDENCE = 0.995  # a night makes up to eight comparisons, and a watch runs for years
 ASSUMED_NIGHTS = 2  # the weight of an assumed spread between nights, against the measured one

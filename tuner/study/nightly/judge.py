@@ -7,10 +7,10 @@ from tuner.core.history import build_of
 from tuner.core.records import Finding
 from tuner.core.statistics import Interval, mean_ratio
 from tuner.core.text import many
-from tuner.study.figures import paired_ratios
+from tuner.prove.figures import paired_ratios
+from tuner.prove.tradeoffs import Arm
 from tuner.study.nightly.compare import CONFIDENCE, METRICS, interleaved, log_half_width, wander, with_history
 from tuner.study.nightly.night import Comparison, Night, Status, Surroundings
-from tuner.study.tradeoffs import Arm
 
 LAST_GOOD_ENGINE, RECENT_NIGHTS, REFERENCE = "the last good engine", "recent nights", "the reference"
 WINDOW_NIGHTS = 5

@@ -8,11 +8,11 @@ from dataclasses import replace
 from tuner.core.errors import TunerError
 from tuner.core.history import build_of
 from tuner.core.records import Card
-from tuner.measure.server import Rig
-from tuner.study import engines
+from tuner.measure.server import Testbed
+from tuner.setup import engines
+from tuner.setup.prepare import beside
+from tuner.setup.setup import Setup
 from tuner.study.nightly.night import Night
-from tuner.study.resolve import beside
-from tuner.study.setup import Setup
 from tuner.study.subject import Subject
 
 
@@ -25,16 +25,16 @@ def pinned_program(setup: Setup) -> tuple[str, ...]:
     return (*prefix, os.path.realpath(found) if found else last)
 
 
-def pinned_image(subject: Subject, setup: Setup, rig: Rig) -> str | None:
+def pinned_image(subject: Subject, setup: Setup, testbed: Testbed) -> str | None:
     """Docker knows an image by its id alone; a cluster needs its repository too."""
     if not setup.image:
         return None
     if engines.launcher_kind(subject.settings, subject.deployment) == "docker":
-        return build_of(rig.identity)
-    return f"{setup.image.partition('@')[0]}@{build_of(rig.identity)}"
+        return build_of(testbed.identity)
+    return f"{setup.image.partition('@')[0]}@{build_of(testbed.identity)}"
 
 
-def last_good_engine(subject: Subject, night: Night, card: Card, stack: ExitStack) -> tuple[Setup, Rig] | None:
+def last_good_engine(subject: Subject, night: Night, card: Card, stack: ExitStack) -> tuple[Setup, Testbed] | None:
     """None where it is gone, or another build has taken its place. Nothing is downloaded for it."""
     launcher = "process" if night.program else subject.settings.launcher
     named = {"binary": None, "engine": None, "image": night.image, "launcher": launcher, "model": None, "draft": None}
@@ -43,7 +43,7 @@ def last_good_engine(subject: Subject, night: Night, card: Card, stack: ExitStac
         deployment = replace(deployment, program=night.program, image=None)
     settings = subject.settings.model_copy(update=named | {"command": subject.settings.command or engines.PROGRAM})
     try:
-        setup, rig = stack.enter_context(beside(card, settings, deployment, lambda _: False))
+        setup, testbed = stack.enter_context(beside(card, settings, deployment, lambda _: False))
     except TunerError:
         return None
-    return (setup, rig) if build_of(rig.identity) == build_of(night.engine) else None
+    return (setup, testbed) if build_of(testbed.identity) == build_of(night.engine) else None

@@ -7,10 +7,10 @@ from pydantic import BaseModel, ConfigDict
 from tuner.core.history import Study
 from tuner.core.records import Finding
 from tuner.core.statistics import Interval
+from tuner.prove.proof import Depth
+from tuner.setup.sizing import Sizing
 from tuner.store.store import Store
 from tuner.study.conclusion import Argv
-from tuner.study.prove.proof import Depth
-from tuner.study.sizing import Sizing
 
 NIGHTLY = "nightly"
 

@@ -13,26 +13,26 @@ from tuner.core.errors import TunerError
 from tuner.core.history import Launch, Purpose, Study, build_of
 from tuner.core.records import Card, Finding, Outcome
 from tuner.core.text import many
-from tuner.measure.server import Rig
+from tuner.measure.server import Testbed
+from tuner.prove import checks
+from tuner.prove.confirm import failure, interleave
+from tuner.prove.figures import figures
+from tuner.prove.proof import Proof
+from tuner.prove.tradeoffs import Arm
+from tuner.search.samplers import find_sampler
+from tuner.setup.prepare import prepared
+from tuner.setup.progress import Consent, Progress, Watcher
+from tuner.setup.setup import Setup
+from tuner.setup.sizing import Prompts
 from tuner.store.store import Store
 from tuner.study.bench import pace, served
 from tuner.study.conclude import SOAK_TASKS
-from tuner.study.figures import figures
 from tuner.study.nightly import judge
 from tuner.study.nightly.compare import count_rounds, tokens_per_round
 from tuner.study.nightly.last_good import last_good_engine, pinned_image, pinned_program
 from tuner.study.nightly.night import NIGHTLY, Night, Status, Surroundings, nights
 from tuner.study.nightly.search import search_for_better
-from tuner.study.progress import Consent, Progress, Watcher
-from tuner.study.prove import checks
-from tuner.study.prove.confirm import failure, interleave
-from tuner.study.prove.proof import Proof
-from tuner.study.resolve import prepared
-from tuner.study.search.samplers import find_sampler
-from tuner.study.setup import Setup
-from tuner.study.sizing import Prompts
 from tuner.study.subject import Side, Subject, finding_of
-from tuner.study.tradeoffs import Arm
 
 TIMING_SHARE, MAX_TIMING_S = 0.6, 400  # of the budget
 MAX_ROUNDS = 30
@@ -58,18 +58,18 @@ def watch(subject: Subject, *, accept: bool, search: bool, watcher: Watcher, con
     find_sampler(settings.sampler)
     with ExitStack() as stack:
         store = stack.enter_context(closing(Store(settings.storage)))
-        setup, rig = stack.enter_context(
+        setup, testbed = stack.enter_context(
             prepared(settings, consent, say, subject.deployment, store=store, tolerant=True)
         )
         study = subject.study or _study(store, subject, setup)
-        with store.running(study, NIGHTLY, rig.identity, rig.card, setup.details) as (run_id, conclusion):
-            tonight = _Tonight(subject, Side.of(setup, rig, store, study, run_id), store, study, run_id, watcher)
+        with store.running(study, NIGHTLY, testbed.identity, testbed.card, setup.info) as (run_id, conclusion):
+            tonight = _Tonight(subject, Side.of(setup, testbed, store, study, run_id), store, study, run_id, watcher)
             night = tonight.run(stack, accept=accept)
             conclusion |= night.model_dump(mode="json")  # an interrupted search must not lose the night
             if search and not setup.lacking:
                 night = tonight.with_offer(night)
                 conclusion |= night.model_dump(mode="json")
-        return Watched(study.name, rig.card, night)
+        return Watched(study.name, testbed.card, night)
 
 
 def _study(store: Store, subject: Subject, setup: Setup) -> Study:
@@ -95,9 +95,9 @@ class _Tonight:
         self._study = study
         self._run_id = run_id
         self._watcher = watcher
-        self._rig = side.lab.rig
+        self._testbed = side.runner.testbed
         setup, settings = side.setup, side.setup.settings
-        self._until = self._rig.now() + settings.budget
+        self._until = self._testbed.now() + settings.budget
         self._timing_s = min(TIMING_SHARE * settings.budget, MAX_TIMING_S)
         self._launch_s = 0.0
         self._notes: list[str] = []
@@ -109,12 +109,12 @@ class _Tonight:
     def run(self, stack: ExitStack, *, accept: bool) -> Night:
         side = self._side
         night = self._blank()
-        self._tell(f"Watching {self._study.name} on {self._rig.identity}.")
+        self._tell(f"Watching {self._study.name} on {self._testbed.identity}.")
         if lacking := side.setup.lacking:
             if not self._history and not self._subject.study:  # it has never run, so the fault may be a typing error
                 raise lacking
             return self._failed(night, [Finding(str(Outcome.REJECTED_FLAG), str(lacking))])
-        until = self._rig.now() + self._timing_s
+        until = self._testbed.now() + self._timing_s
         prompts, failed = self._prompts(anew=accept)
         if prompts is None or failed:
             return self._failed(night, [finding_of(failed)] if failed else [])
@@ -127,12 +127,12 @@ class _Tonight:
             return self._failed(night, [finding_of(failed)])
         self._tell("Soaking it, filling its context and checking its output.")
         tasks = prompts.soak(side.setup.settings.seed, SOAK_TASKS)
-        proof = checks.prove(side.lab, side.setup.base, side.config, tasks, until=self._until)
+        proof = checks.prove(side.runner, side.setup.baseline, side.config, tasks, until=self._until)
         night = night.model_copy(update={"depth": proof.depth})
         if findings := [*proof.findings, *side.too_small(launches[0])]:
             return self._failed(night, findings, proof)
         if history:
-            found = judge.judge(night, launches, control, history, on_cpu=self._rig.card.is_cpu)
+            found = judge.judge(night, launches, control, history, on_cpu=self._testbed.card.is_cpu)
         else:
             found = judge.Judgement(Status.REFERENCE, explanation=self._why_reference(night))
         longest = max(map(len, [past.launches for past in history if past.night.is_good] or [launches]))
@@ -144,34 +144,34 @@ class _Tonight:
         return night.model_copy(update={**vars(found), "notes": (*side.notes(), *self._notes, *proof.notes)})
 
     def with_offer(self, night: Night) -> Night:
-        left_s = self._until - self._rig.now()
+        left_s = self._until - self._testbed.now()
         if left_s < MIN_SEARCH_LAUNCHES * self._launch_s:
             note = "No time was left to search for a better config."
             return night.model_copy(update={"notes": (*night.notes, note)})
         try:
-            offer = search_for_better(self._side.setup, self._rig, self._store, self._study, left_s, self._watcher)
+            offer = search_for_better(self._side.setup, self._testbed, self._store, self._study, left_s, self._watcher)
         except TunerError as error:  # the night's own verdict stands
             return night.model_copy(update={"notes": (*night.notes, f"The search could not run. {error.cause}")})
         notes = night.notes if offer else (*night.notes, "The search found no better config.")
         return night.model_copy(update={"offer": offer, "notes": notes})
 
     def _blank(self) -> Night:
-        setup, rig = self._side.setup, self._rig
+        setup, testbed = self._side.setup, self._testbed
         return Night(
             run_id=self._run_id,
             started_at=time.time(),
             watched=self._watched,
             status=Status.FAILED,
             surroundings=Surroundings(
-                engine=rig.identity,
-                driver=rig.card.driver,
-                power_limit_w=rig.card.power_limit_w,
+                engine=testbed.identity,
+                driver=testbed.card.driver,
+                power_limit_w=testbed.card.power_limit_w,
                 model=setup.target.fingerprint,
                 drafter=setup.drafter.fingerprint if setup.drafter else None,
             ),
             argv=self._side.config.argv,
             program=pinned_program(setup),
-            image=pinned_image(self._subject, setup, rig),
+            image=pinned_image(self._subject, setup, testbed),
         )
 
     def _prompts(self, *, anew: bool) -> tuple[Prompts | None, Launch | None]:
@@ -183,9 +183,9 @@ class _Tonight:
 
     def _control(self, stack: ExitStack) -> Side | None:
         last = next(night for night in reversed(self._history) if night.is_good)
-        if build_of(last.engine) == build_of(self._rig.identity):
+        if build_of(last.engine) == build_of(self._testbed.identity):
             return None
-        found: tuple[Setup, Rig] | None = last_good_engine(self._subject, last, self._rig.card, stack)
+        found: tuple[Setup, Testbed] | None = last_good_engine(self._subject, last, self._testbed.card, stack)
         if found is None:
             self._notes.append(f"The last good engine, {last.engine}, is no longer at hand, so history stands for it.")
         return found and Side.of(*found, self._store, self._study, self._run_id)
@@ -204,11 +204,11 @@ class _Tonight:
             return judge.is_settled(served(arms[0]), served(arms[1]) if has_control else longest)
 
         def tell(launch: Launch) -> None:
-            whose = "" if launch.engine == self._rig.identity else ", the last good engine"
+            whose = "" if launch.engine == self._testbed.identity else ", the last good engine"
             self._tell(f"Round {launch.round + 1}{whose}: {pace(launch)}")
 
         arms = interleave(
-            [(side.lab, side.config) for side in sides],
+            [(side.runner, side.config) for side in sides],
             lambda round: prompts.confirm(round, prompts.sizing.tasks, self._side.setup.settings.seed),
             [rounds] * len(sides),
             until=until,
@@ -240,7 +240,7 @@ class _Tonight:
         )
 
     def _tell(self, message: str) -> None:
-        self._watcher(Progress("confirm", message, left_s=max(self._until - self._rig.now(), 0)))
+        self._watcher(Progress("confirm", message, left_s=max(self._until - self._testbed.now(), 0)))
 
 
 def _figures(launches: Arm) -> dict[str, Any]:

@@ -2,30 +2,30 @@
 
 import time
 from contextlib import ExitStack
-from typing import Any
 
 from tuner.core.errors import CannotRun
 from tuner.core.history import Study, build_of
-from tuner.measure.server import Rig
+from tuner.measure.server import Testbed
+from tuner.search.state import SearchState
+from tuner.setup.progress import Progress, Watcher
+from tuner.setup.setup import Setup
 from tuner.store.ledger import Answer, Ledger
 from tuner.store.member import BEAT_S, Member
+from tuner.store.run import RunInfo
 from tuner.store.store import Store
 from tuner.study.conclusion import Conclusion
 from tuner.study.fit import Fit
-from tuner.study.progress import Progress, Watcher
 from tuner.study.result import OPTIMIZE
 from tuner.study.resume import resumable_trials
 from tuner.study.run import StudyRun, is_complete, is_search_on
-from tuner.study.search.state import SearchState
-from tuner.study.setup import Setup
 from tuner.study.shared.search import SharedSearch
 from tuner.study.shared.trials import SharedTrials
 
 
-def run_beside_others(setup: Setup, rig: Rig, store: Store, watcher: Watcher, started: float) -> Study:
+def run_beside_others(setup: Setup, testbed: Testbed, store: Store, watcher: Watcher, started: float) -> Study:
     """As `run_study`, on a database where the same command may be running on other machines."""
-    with Member(store.database, rig.card) as member:
-        part = Part(setup, rig, store, member, watcher)
+    with Member(store.database, testbed.card) as member:
+        part = Part(setup, testbed, store, member, watcher)
         while not part.play(started):
             while (claim := part.ledger.confirmation()) and claim.worker:
                 time.sleep(BEAT_S)
@@ -34,15 +34,15 @@ def run_beside_others(setup: Setup, rig: Rig, store: Store, watcher: Watcher, st
 
 class Part:
     def __init__(
-        self, setup: Setup, rig: Rig, store: Store, member: Member, watcher: Watcher, job_id: int | None = None
+        self, setup: Setup, testbed: Testbed, store: Store, member: Member, watcher: Watcher, job_id: int | None = None
     ) -> None:
         self.setup = setup
-        self.rig = rig
+        self.testbed = testbed
         self.store = store
         self.watcher = watcher
         self.job_id = job_id
         self.study = store.open_study(setup.name, setup.spec)
-        self.ledger = Ledger(member, self.study, build_of(rig.identity))
+        self.ledger = Ledger(member, self.study, build_of(testbed.identity))
         self._concluded_before = {run.id for run in store.runs(self.study) if run.conclusion}
 
     def play(self, started: float) -> bool:
@@ -51,13 +51,13 @@ class Part:
             stack.callback(self.ledger.member.hand_back)
             # Results are read from the latest run, so none may begin while the confirmation is claimed, or after it.
             with self.ledger.member.holding("door", ""):
-                if self.is_concluded() or is_complete(self.setup, self.rig, self.store, self.study, self.watcher):
+                if self.is_concluded() or is_complete(self.setup, self.testbed, self.store, self.study, self.watcher):
                     return True
                 confirmation = self.ledger.confirmation()
                 if confirmation and confirmation.worker:
                     return False
                 at_work_s, stale = self._join()
-                started = min(started, self.rig.now() - at_work_s)
+                started = min(started, self.testbed.now() - at_work_s)
                 if confirmation and self.setup.settings.trials is None:  # the search has had its time
                     started -= self.setup.settings.budget
                 run = _SharedRun(self, started, stale)
@@ -73,8 +73,7 @@ class Part:
     def is_concluded(self) -> bool:
         runs = [run for run in self.store.runs(self.study) if run.kind == OPTIMIZE]
         return any(
-            run.conclusion
-            and (run.id not in self._concluded_before or (self.job_id and run.details.get("job") == self.job_id))
+            run.conclusion and (run.id not in self._concluded_before or (self.job_id and run.info.job == self.job_id))
             for run in runs[-1:]
         )
 
@@ -84,8 +83,8 @@ class Part:
         The first worker settles both: a late one brings no new budget, and all must count the same trials.
         """
         terms = {
-            "build of the engine": build_of(self.rig.identity),
-            "command or model path": list(self.setup.base.config.argv),
+            "build of the engine": build_of(self.testbed.identity),
+            "command or model path": list(self.setup.baseline.config.argv),
             "--min-context": self.setup.settings.min_context,
         }
         first = next(iter(self.ledger.crew()), None)
@@ -100,9 +99,9 @@ class Part:
 
     def _stale(self) -> list[int]:
         """The places among the stored trials of those that a resumed study launches again."""
-        stored, base = self.store.trials(self.study), self.setup.base
-        same_build = [run for run in self.store.runs(self.study) if is_search_on(run, self.rig)]
-        standing = resumable_trials(stored, same_build, base, self.rig.limit_mib)
+        stored, base = self.store.trials(self.study), self.setup.baseline
+        same_build = [run for run in self.store.runs(self.study) if is_search_on(run, self.testbed)]
+        standing = resumable_trials(stored, same_build, base, self.testbed.limit_mib)
         kept = set(map(id, standing))
         return [place for place, trial in enumerate(stored) if id(trial) not in kept]
 
@@ -110,16 +109,16 @@ class Part:
 class _SharedRun(StudyRun):
     def __init__(self, part: Part, started: float, stale: list[int]) -> None:
         self._part = part
-        state = SearchState(part.setup, Fit(part.setup, part.rig.limit_mib))
-        super().__init__(state, part.rig, part.store, part.study, part.watcher, started)
+        state = SearchState(part.setup, Fit(part.setup, part.testbed.limit_mib))
+        super().__init__(state, part.testbed, part.store, part.study, part.watcher, started)
         self._trials = self._shared = SharedTrials(
-            state, self._lab, part.store, part.study, self._run_id, self._on_trial, part.ledger, stale
+            state, self._runner, part.store, part.study, self._run_id, self._on_trial, part.ledger, stale
         )
 
     def run(self) -> Conclusion | None:
         self._greet()
         ledger = self._part.ledger
-        search = SharedSearch(self._shared, self._lab.rig.now, self._search_until, ledger.member, self._run_id)
+        search = SharedSearch(self._shared, self._runner.testbed.now, self._search_until, ledger.member, self._run_id)
         search.run(self._store.database)
         while (answer := self._claim_confirmation()) == Answer.BEHIND:
             search.run(self._store.database)
@@ -141,8 +140,8 @@ class _SharedRun(StudyRun):
                 self.end(None)
                 self._run_id = self._begin()
             if answer == Answer.GRANTED and is_taken_over:  # pairs never span machines, so it starts afresh
-                self._until = self._lab.rig.now() + self._state.setup.settings.budget
+                self._until = self._runner.testbed.now() + self._state.setup.settings.budget
             return answer
 
-    def _details(self) -> dict[str, Any]:
-        return super()._details() | {"worker": self._part.ledger.member.name, "job": self._part.job_id}
+    def _details(self) -> RunInfo:
+        return super()._details().with_fields(worker=self._part.ledger.member.name, job=self._part.job_id)

@@ -9,12 +9,12 @@ from optuna.storages import RetryHeartbeatStaleTrialCallback
 from optuna.trial import TrialState
 
 from tuner.core.records import Config
+from tuner.search.loop import EXHAUSTED, Search
+from tuner.search.parameters import suggest
+from tuner.search.proposals import optuna_storage
+from tuner.search.state import knob_key
 from tuner.store.database import Database
 from tuner.store.member import BEAT_S, POLL_S, Member
-from tuner.study.search.loop import EXHAUSTED, Search
-from tuner.study.search.parameters import suggest
-from tuner.study.search.proposals import optuna_storage
-from tuner.study.search.state import knob_key
 from tuner.study.shared.trials import Refused, SharedTrials
 
 SEED_STEP = 100_003  # between runs, so that no two workers make the same draws

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tuner.core.history import Launch
 from tuner.core.records import Reply
-from tuner.study.figures import decode_speedup, prefill_speedup
+from tuner.prove.figures import decode_speedup, prefill_speedup
 
 
 def as_if_here(launch: Launch, baseline_there: Launch, baseline_here: Launch) -> Launch:

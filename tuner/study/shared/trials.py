@@ -9,15 +9,15 @@ from functools import partial
 from tuner.core.errors import CannotRun
 from tuner.core.history import Launch, Purpose, Study, Trial
 from tuner.core.records import Config, Outcome
+from tuner.measure.runner import Runner, Session
+from tuner.search.state import SearchState, knob_key
+from tuner.search.trials import Trials
+from tuner.setup.sizing import MIN_TASKS, Sizing
 from tuner.store.ledger import Answer, Ledger
 from tuner.store.member import POLL_S, Claim
 from tuner.store.store import Store
-from tuner.study.lab import Lab, Session
 from tuner.study.run import is_search_on
-from tuner.study.search.state import SearchState, knob_key
-from tuner.study.search.trials import Trials
 from tuner.study.shared.speeds import as_if_here
-from tuner.study.sizing import MIN_TASKS, Sizing
 
 MAX_DEATHS = 3  # of workers on one trial; a config that takes its machine down must not take them all
 
@@ -30,7 +30,7 @@ class SharedTrials(Trials):
     def __init__(
         self,
         state: SearchState,
-        lab: Lab,
+        runner: Runner,
         store: Store,
         study: Study,
         run_id: int,
@@ -39,7 +39,7 @@ class SharedTrials(Trials):
         stale: Iterable[int],
     ) -> None:
         """`stale` are the places of the stored trials that are to be launched again."""
-        super().__init__(state, lab, store, study, run_id, on_trial)
+        super().__init__(state, runner, store, study, run_id, on_trial)
         self.seen = 0  # of the study's stored trials, of any build and outcome
         self._ledger = ledger
         self._stale = frozenset(stale)
@@ -51,7 +51,7 @@ class SharedTrials(Trials):
         """One worker's launch of the user's command is the trial. Each other worker's tells how its machine differs."""
         if self.state.baseline:
             return
-        config = self.state.setup.base.config
+        config = self.state.setup.baseline.config
         stored = self._store.trials(self._study)
         usable = self._usable(stored, 0)
         if not usable and self._ledger.claim_trial(config, seen=len(stored), room=None) == Answer.GRANTED:
@@ -60,7 +60,7 @@ class SharedTrials(Trials):
         has_failed = any(one.config == config and not (one.launch and one.launch.counted) for one in usable)
         if not has_failed and not self.state.fit.cannot_fit(config):
             work = partial(self._answer, is_late=bool(usable))
-            self._own_baseline = self._lab.measure(config, Purpose.SEARCH, work, as_it_is=True)
+            self._own_baseline = self._runner.measure(config, Purpose.SEARCH, work, as_it_is=True)
         while self.state.baseline is None:
             with suppress(Refused):
                 self.run(config, raced=False)
@@ -128,13 +128,13 @@ class SharedTrials(Trials):
                 break
 
     def _usable(self, stored: list[Trial], first_place: int) -> list[Trial]:
-        same_build = {run.id for run in self._store.runs(self._study) if is_search_on(run, self._lab.rig)}
+        same_build = {run.id for run in self._store.runs(self._study) if is_search_on(run, self._runner.testbed)}
         standing = (trial for place, trial in enumerate(stored, first_place) if place not in self._stale)
         return [trial for trial in standing if trial.run_id in same_build and trial.outcome != Outcome.INTERRUPTED]
 
     def _as_if_here(self, trials: list[Trial]) -> list[Trial]:
         """A run with no launch of the baseline to itself ran that trial, or resumed it alone on the same machine."""
-        config, here = self.state.setup.base.config, self._own_baseline
+        config, here = self.state.setup.baseline.config, self._own_baseline
         if here is None or not here.counted:
             return trials
         first = next((trial.launch for trial in trials if trial.config == config), self._first_baseline)

@@ -1,0 +1,17 @@
+import pytest
+
+from tuner.prove.drift import Comparison, judge
+
+
+@pytest.mark.parametrize(
+    ("gaps", "noise", "drifts"),
+    [
+        ((0.01, 0.2, 0.4), 0, False),
+        ((0.9, 1.1), 0.1, True),
+        ((0.9, 1.1), 0.4, False),
+        ((0.1, 5), 0.1, False),
+    ],
+    ids=["near ties", "beyond rounding", "an engine that rounds coarsely", "one odd token"],
+)
+def test_only_tokens_that_rounding_cannot_explain_are_drift(gaps, noise, drifts):
+    assert bool(judge(Comparison(200, gaps, noise)).findings) == drifts

@@ -1,0 +1,101 @@
+"""The proofs on a real server."""
+
+import os
+import shlex
+from contextlib import closing
+
+import pytest
+
+from tests.support.scripted import lab_for
+from tuner.core.history import Purpose
+from tuner.prove import drift
+from tuner.prove.checks import fill, kv_quality, prove
+from tuner.store.store import Store
+
+pytestmark = pytest.mark.real
+
+AMPLE_S = 10_000
+NGRAM = "--spec-type ngram-mod --spec-ngram-mod-n-match 4 --spec-ngram-mod-n-min 1 --spec-ngram-mod-n-max 8"
+
+
+@pytest.fixture
+def lab_with(engine_9222, tmp_path):
+    def make(model, flags, binary=engine_9222, **options):
+        return lab_for(binary, ["-m", model, "-t", "1", "--fit", "off", *shlex.split(flags)], tmp_path, **options)
+
+    return make
+
+
+def test_a_hybrid_under_mtp_is_filled_and_writes_what_the_plain_model_would(lab_with, toys):
+    runner, base = lab_with(toys / "toy-mtp.gguf", "-c 768 --spec-type draft-mtp --spec-draft-n-max 3")
+    proof = prove(runner, base, base.config, [], until=runner.testbed.now() + AMPLE_S)
+    assert proof.findings == ()
+    assert proof.depth.filled_tokens >= 0.9 * 768
+    assert "256 greedy tokens" in proof.notes[0]
+
+
+def test_a_hybrid_is_filled_without_reading_anything_twice(lab_with, toys):
+    runner, base = lab_with(toys / "toy.gguf", "-c 1024")
+    proof = fill(runner, base.config, until=runner.testbed.now() + AMPLE_S)
+    assert (proof.findings, proof.notes) == ((), ())
+    steps = [one.reply for one in runner.launches[0].samples if one.kind in ("fill", "deep")]
+    assert sum(reply.prompt_tokens for reply in steps) == proof.depth.filled_tokens >= 0.9 * 1024
+
+
+def test_a_config_that_loads_and_outgrows_its_memory_fails_at_depth(lab_with, toys):
+    flags = "-c 4096 -np 1 -fa off -b 2048 -ub 2048"  # attention's scratch memory is touched only as it fills
+    runner, base = lab_with(toys / "toy.gguf", flags)
+    shallow = runner.measure(base.config, Purpose.SEARCH, lambda _: None)
+    runner, base = lab_with(toys / "toy.gguf", flags, vram_limit_mib=shallow.peak_memory_mib + 25)
+    (finding,) = fill(runner, base.config, until=runner.testbed.now() + AMPLE_S).findings
+    assert finding.kind == "depth"
+    assert "out-of-memory" in finding.message
+
+
+def compared(runner, base, monkeypatch):
+    monkeypatch.setattr(drift, "TEXTS", 2)
+    monkeypatch.setattr(drift, "MAX_TEXT_TOKENS", 32)
+    now, texts, comparisons = runner.testbed.now, [], []
+    runner.measure(base.config, Purpose.PROVE, lambda one: texts.extend(drift.write_texts(one, now, now() + AMPLE_S)))
+    assert any(text.drafted for text in texts)
+    plain = base.render({"speculation": "none"})
+    runner.measure(
+        plain, Purpose.PROVE, lambda one: comparisons.append(drift.compare(one, texts, now, now() + AMPLE_S))
+    )
+    assert comparisons[0].tokens >= 32
+    return drift.judge(comparisons[0])
+
+
+def test_a_sound_ngram_drafter_does_not_drift(lab_with, small_gguf, monkeypatch):
+    assert compared(*lab_with(small_gguf, f"-c 512 {NGRAM}"), monkeypatch).findings == ()
+
+
+def test_a_sound_draft_model_does_not_drift(lab_with, toys, monkeypatch):
+    toy = toys / "toy-dense.gguf"
+    runner, base = lab_with(toy, f"-c 512 --spec-type draft-simple --spec-draft-n-max 4 -md {shlex.quote(str(toy))}")
+    assert compared(runner, base, monkeypatch).findings == ()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(
+    lab_with, engine_9222, small_gguf, tmp_path, monkeypatch
+):
+    wrapper = tmp_path / "llama-server"
+    wrapper.write_text(
+        '#!/bin/sh\ncase "$*" in *--spec-type*) set -- "$@" --rope-freq-base 3000;; esac\n'
+        f'exec {shlex.quote(str(engine_9222))} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    runner, base = lab_with(small_gguf, f"-c 512 {NGRAM}", wrapper)
+    assert [finding.kind for finding in compared(runner, base, monkeypatch).findings] == ["drift"]
+
+
+def test_a_coarser_cache_measures_a_larger_loss(lab_with, small_gguf, monkeypatch):
+    monkeypatch.setattr("tuner.prove.quality.MAX_POSITIONS", 16)
+    monkeypatch.setattr("tuner.prove.quality.MAX_FACTS", 4)
+    runner, base = lab_with(small_gguf, "-c 512 -fa on")
+    with closing(Store()) as store:
+        until = runner.testbed.now() + AMPLE_S
+        found = kv_quality(runner, base, base.config, ["q8_0", "q4_0"], store=store, model="135M", until=until)
+    assert found["f16"].divergence == 0 < 3 * found["q8_0"].divergence < found["q4_0"].divergence
+    assert found["f16"].recall > 0

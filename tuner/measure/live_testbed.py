@@ -1,0 +1,101 @@
+"""Launches real servers on a real card."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import httpx
+
+from tuner.core.records import Config, Failure
+from tuner.describe.dialect import server_facts
+from tuner.describe.engine import Engine
+from tuner.machine.gpu import Gpu
+from tuner.machine.launchers.base import Launcher, LaunchSpec
+from tuner.machine.launchers.local import read_log
+from tuner.measure.conditions import Conditions
+from tuner.measure.diagnosis import Unexplained
+from tuner.measure.live_server import LiveServer
+from tuner.measure.server import HANG_S, HEADROOM_MIB, Server, Testbed
+from tuner.measure.watchdog import Watchdog
+
+LOAD_ATTEMPTS = 8
+QUICK_FAILURE_S = 5
+RELEASE_WAIT_S = 5  # the driver frees a process's memory a moment after it has gone
+RELEASE_SLACK_MIB = 64
+
+
+class LiveTestbed(Testbed):
+    def __init__(
+        self,
+        launcher: Launcher,
+        gpu: Gpu,
+        engine: Engine,
+        *,
+        env: Mapping[str, str] | None = None,
+        vram_limit_mib: float | None = None,
+        headroom_mib: float = HEADROOM_MIB,
+        hang_s: float = HANG_S,
+    ) -> None:
+        self.card = gpu.card
+        self.identity = launcher.identity()
+        self.conditions = Conditions(gpu)
+        free_mib = gpu.read().free_mib - headroom_mib
+        self.limit_mib = min(free_mib, vram_limit_mib or free_mib)
+        self._launcher = launcher
+        self._gpu = gpu
+        self._engine = engine
+        self._env = dict(env or {})
+        self._hang_s = hang_s
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    @contextmanager
+    def launch(self, config: Config, log_path: Path) -> Iterator[Server]:
+        """On a busy machine a load that fails at once often exits ahead of its log, and is repeated to learn why."""
+        quick_until = self.now() + QUICK_FAILURE_S
+        for attempt in range(1, LOAD_ATTEMPTS + 1):
+            with ExitStack() as stack:
+                try:
+                    server = self._start(stack, config, log_path)
+                except Failure as failure:
+                    port_taken = server_facts().port_taken in read_log(log_path)
+                    log_lost = isinstance(failure, Unexplained) and (attempt == 1 or self.now() < quick_until)
+                    if attempt < LOAD_ATTEMPTS and (port_taken or log_lost):
+                        continue
+                    raise
+                yield server
+                return
+
+    def _start(self, stack: ExitStack, config: Config, log_path: Path) -> LiveServer:
+        facts = server_facts()
+        command = self._engine.split(config.argv).without(facts.muted)
+        # A key of its own keeps others off the trial, and shows that the port is really this server's.
+        key = secrets.token_urlsafe()
+        spec = LaunchSpec(
+            argv=(*command.argv, *self._engine.dialect.launch_flags),
+            log_path=log_path,
+            env=self._env | {"GGML_NO_BACKTRACE": "1", "LLAMA_API_KEY": key},
+            files=tuple(flag.values[0] for flag in command.flags if flag.name in facts.files and flag.values),
+        )
+        others_mib = self._gpu.read().used_mib
+        started = time.monotonic()
+        stack.callback(self._wait_for_release, others_mib)
+        running = self._launcher.start(spec)
+        stack.callback(running.stop)
+        watchdog = Watchdog(self._gpu, running, others_mib=others_mib, limit_mib=self.limit_mib)
+        stack.enter_context(closing(watchdog))
+        # The server may close a connection just as it is reused, and a proxy has no business on loopback.
+        # It speaks plain HTTP, and loading certificates would cost every launch 60 ms.
+        headers = {"Authorization": f"Bearer {key}", "Connection": "close"}
+        client = httpx.Client(base_url=running.url, headers=headers, timeout=None, trust_env=False, verify=False)
+        server = LiveServer(stack.enter_context(client), running, watchdog, self._gpu, self.conditions, self._hang_s)
+        server.wait_until_ready(config.knobs, started)
+        return server
+
+    def _wait_for_release(self, others_mib: float) -> None:
+        deadline = time.monotonic() + (0 if self.card.is_cpu else RELEASE_WAIT_S)
+        while time.monotonic() < deadline and self._gpu.read().used_mib > others_mib + RELEASE_SLACK_MIB:
+            time.sleep(0.02)

@@ -1,0 +1,178 @@
+"""Depth, soak and output under speculation, in as few launches as will do."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from tuner.core.history import Launch, Purpose, Sample
+from tuner.core.records import Config, Finding, Outcome, Task
+from tuner.describe.knobs import Baseline, chain
+from tuner.measure.runner import Runner, Session
+from tuner.prove import drift
+from tuner.prove.depth import prove_depth
+from tuner.prove.pace import Pace
+from tuner.prove.proof import Proof
+from tuner.prove.quality import kv_quality, within
+from tuner.prove.soak import reprocessed_prefix, soak
+from tuner.prove.steadiness import MIN_REQUESTS, growing_memory, judged, slowness, unsteady_speed, unsteady_twice
+
+__all__ = ["fill", "kv_quality", "prove", "reprocessed_prefix", "within"]
+
+TEXTS_SHARE = 0.08  # of the time, for greedy texts under speculation
+PLAIN_COST = 2  # checking those takes this many times as long as writing them did
+MAX_OUTPUT_SHARE = 0.5  # beyond it that check is left out, since depth matters more
+MAX_FILL_SHARE = 0.65  # of what the soak and the fill have between them
+FILL_SLOWDOWN = 2  # of a whole fill, against short prompts
+MIN_REPLIES_FOR_BAD_OUTPUT = 5  # of fewer, most may loop by chance
+DEFAULT_PROMPT_CACHE_MIB = 8192
+
+
+@dataclass
+class _Progress:
+    """What a launch had found when it ended, however it ended."""
+
+    stage: str = ""
+    startup_s: float = 0.0  # loading and warming up
+    texts: list[drift.Text] = field(default_factory=list)
+    soaked: list[Sample] = field(default_factory=list)
+    soak_s: float = 0.0
+    depth: Proof = field(default_factory=Proof)
+
+
+def prove(runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task], *, until: float) -> Proof:
+    """Stages shrink to end by `until`, on the testbed's clock. The notes say what that left unproved."""
+    now = runner.testbed.now
+    if now() >= until:
+        return Proof(notes=("There was no time to fill the context, to soak the config or to check its output.",))
+    speculates = bool(chain(config.knobs["speculation"]))
+    progress = _Progress()
+
+    def work(session: Session) -> None:
+        nonlocal progress
+        started = now()
+        progress = _Progress("soak", startup_s=_startup_s(session))
+        end = until
+        least_s = progress.startup_s + drift.least_seconds(Pace.of(session.samples))
+        if speculates and least_s < MAX_OUTPUT_SHARE * (until - started):
+            progress.texts = drift.write_texts(session, now, started + TEXTS_SHARE * (until - started))
+            end -= progress.startup_s + PLAIN_COST * (now() - started)
+        soak_from = now()
+
+        def soak_until() -> float:
+            fill_s = FILL_SLOWDOWN * Pace.of(session.samples).seconds(session.server.startup.context_tokens, 200)
+            return end - min(fill_s, MAX_FILL_SHARE * (end - soak_from))
+
+        progress.soaked = soak(session, tasks, now, soak_until)
+        progress.soak_s = now() - soak_from
+        if not session.will_be_retaken:
+            progress.stage = "depth"
+            progress.depth = prove_depth(session, now, end)
+        progress.stage = "done"
+
+    launch = runner.measure(config, Purpose.PROVE, work)
+    if failed := _failure(launch, progress):
+        return failed
+    parts = [progress.depth]
+    if speculates:
+        parts.append(_output(runner, base, config, progress.texts, until))
+    parts.append(_steadiness(runner, base, config, tasks, progress, until))
+    return Proof(
+        tuple(finding for part in parts for finding in part.findings),
+        tuple(note for part in parts for note in part.notes),
+        progress.depth.depth,
+    )
+
+
+def fill(runner: Runner, config: Config, *, until: float) -> Proof:
+    """Depth alone."""
+    if runner.testbed.now() >= until:
+        return Proof(notes=("There was no time to fill the context.",))
+    progress = _Progress()
+
+    def work(session: Session) -> None:
+        progress.stage = "depth"
+        progress.depth = prove_depth(session, runner.testbed.now, until)
+        progress.stage = "done"
+
+    return _failure(runner.measure(config, Purpose.PROVE, work), progress) or progress.depth
+
+
+def _startup_s(session: Session) -> float:
+    return session.server.startup.load_s + sum(sample.reply.wall_s for sample in session.samples)
+
+
+def _failure(launch: Launch, progress: _Progress) -> Proof | None:
+    if launch.outcome == Outcome.OK:
+        return None
+    if progress.stage == "depth":
+        steps = [sample.reply for sample in launch.samples if sample.kind in ("fill", "deep")]
+        reached = max((reply.prompt_tokens + reply.cached_tokens for reply in steps), default=0)
+        message = (
+            f"It failed after {reached:,} of {launch.context_tokens:,} tokens ({launch.outcome}). {launch.message}"
+        )
+        return Proof(findings=(Finding("depth", message),))
+    few_replies = sum(sample.timed for sample in launch.samples) < MIN_REPLIES_FOR_BAD_OUTPUT
+    if launch.outcome == Outcome.BAD_OUTPUT and progress.stage == "done" and few_replies:
+        return None
+    return Proof(findings=(Finding(str(launch.outcome), launch.message),))
+
+
+def _output(runner: Runner, base: Baseline, config: Config, texts: Sequence[drift.Text], until: float) -> Proof:
+    if not any(text.drafted for text in texts):
+        why = "nothing was drafted on its prompts" if texts else "there was no time"
+        return Proof(notes=(f"Output under speculation was not checked: {why}.",))
+    comparisons = []
+    launch = runner.measure(
+        base.render({**config.knobs, "speculation": "none"}),
+        Purpose.PROVE,
+        lambda session: comparisons.append(drift.compare(session, texts, runner.testbed.now, until)),
+    )
+    if launch.outcome != Outcome.OK:
+        return Proof(notes=(f"Output under speculation was not checked: without it, {launch.message}",))
+    return drift.judge(comparisons[-1])
+
+
+def _steadiness(
+    runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task], progress: _Progress, until: float
+) -> Proof:
+    """A symptom is looked for again on a fresh launch, with the prompts in another order, before it counts."""
+    on_cpu = runner.testbed.card.is_cpu
+    cache_mib = _prompt_cache_mib(base, config) if on_cpu else 0
+    series = slowness(progress.soaked)
+    notes = tuple(filter(None, [reprocessed_prefix(progress.soaked)]))
+    if len(judged(series)) < MIN_REQUESTS:
+        notes += (f"Steady speed was not proved: the soak had {len(judged(series))} comparable requests.",)
+    speed, memory = unsteady_speed(series), growing_memory(progress.soaked, cache_mib)
+    if not speed and not memory:
+        return Proof(notes=notes)
+    asked = {sample.request_id for sample in progress.soaked}
+    served = [task for task in tasks if task[0].id in asked]
+    again: list[Sample] = []
+
+    def work(session: Session) -> None:
+        again[:] = soak(session, Random(0).sample(served, len(served)), runner.testbed.now, lambda: until)
+
+    if runner.testbed.now() + progress.startup_s + progress.soak_s / 2 < until:
+        launch = runner.measure(config, Purpose.PROVE, work)
+        if failed := _failure(launch, _Progress("done")):
+            return failed
+    if len(judged(slowness(again))) >= MIN_REQUESTS:
+        confirmed = (
+            unsteady_twice(progress.soaked, again, shared=on_cpu),
+            memory and growing_memory(again, cache_mib),
+        )
+        doubt = "A second soak did not bear that out."
+    else:
+        confirmed = (None if on_cpu else speed, memory)
+        doubt = "There was no time for a second soak, and other programs may be the cause."
+    notes += tuple(
+        f"{seen.message} {doubt}" for seen, found in zip((speed, memory), confirmed, strict=True) if seen and not found
+    )
+    return Proof(tuple(filter(None, confirmed)), notes)
+
+
+def _prompt_cache_mib(base: Baseline, config: Config) -> float:
+    """The server keeps earlier prompts in host memory up to this size. Below 0 it has no limit."""
+    mib = float(base.engine.split(config.argv).value("--cache-ram") or DEFAULT_PROMPT_CACHE_MIB)
+    return math.inf if mib < 0 else mib

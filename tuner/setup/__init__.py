@@ -1,0 +1,1 @@
+"""From what the user asks for to everything that a study is about."""

@@ -1,0 +1,134 @@
+"""A setup from the user's command, an engine and the models' headers."""
+
+import re
+from pathlib import Path
+
+from tuner.core.documents import load_document
+from tuner.core.errors import BadInput
+from tuner.core.paths import shipped
+from tuner.core.records import Card
+from tuner.deployments import Deployment
+from tuner.deployments.secrets import without_secrets
+from tuner.describe.command import Command
+from tuner.describe.dialect import server_facts
+from tuner.describe.engine import Engine
+from tuner.describe.gguf import read_shape
+from tuner.describe.knobs import Baseline, chain
+from tuner.describe.shape import ModelShape
+from tuner.describe.space import obstacle
+from tuner.describe.translate import changes, translate
+from tuner.machine.launchers.base import Launcher
+from tuner.machine.launchers.process import ProcessLauncher
+from tuner.setup import devices, engines
+from tuner.setup.inputs import Inputs
+from tuner.setup.model_files import Source, sources, with_files
+from tuner.setup.settings import Settings
+from tuner.setup.setup import Setup
+
+START_FLAGS = "--parallel 1 --kv-unified --flash-attn on --batch-size 2048 --ubatch-size 512"
+START_CONTEXT = 32768
+START_WEIGHTS_SHARE = 0.8  # of the card; a larger model starts from the server's own --fit
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:[^\s/@]+@")  # a config is stored and exported
+
+
+def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engine | None = None) -> Setup:
+    settings, deployment, dialect, facts = inputs.settings, inputs.deployment, inputs.dialect, server_facts()
+    assumed = Engine.assumed(dialect) if dialect else Engine.guessed(deployment.argv)
+    engine = engine or (engines.probe(launcher, dialect) if launcher else assumed)
+    whole = engine.split(deployment.argv)
+    given = whole.without(facts.launch_only | facts.secret | devices.naming_other_cards(whole, card))
+    if leaky := [flag for flag in given.flags if any(_URL_PASSWORD.search(value) for value in flag.values)]:
+        raise BadInput(f"{leaky[0].spelling} has a password in its URL.", "Download the file, and give its path.")
+    model, drafter = sources(settings, deployment)
+    preset = settings.preset
+    target = model_shape(model, launcher, deployment, preset.model_shape if preset else None)
+    drafter_shape = (
+        model_shape(drafter, launcher, deployment, preset.draft_shape if preset else None) if drafter else None
+    )
+    if target.is_dflash_drafter or not target.vocabulary:
+        raise BadInput(f"{model.text} is a drafter or a projector.", "Give the model that it belongs to.")
+    target = _with_overridden_context(target, given)
+    if (settings.min_context or 0) > target.trained_context:
+        raise BadInput(_context_cap(target), f"Lower --min-context to that. {_past_the_cap(target)}")
+    has_command = bool(settings.command or settings.source)
+    command = with_files(given if has_command else _start(settings, engine, target, card), engine, model, drafter)
+    if unresolved := [word for word in deployment.unresolved if any(word in value for value in command.argv)]:
+        raise BadInput(f"The command uses {unresolved[0]}, whose value is not known.", "Write the value in its place.")
+    command = translate(command, engine)
+    base = Baseline(engine, command, target.layers, (drafter.path or drafter.text) if drafter else None, card.is_cpu)
+    for name in set(chain(base.config.knobs["speculation"])) & {"mtp", "dflash"}:
+        if why := obstacle("speculation", name, base, target, drafter_shape):
+            raise BadInput(f"The command asks for {name}, but {why}.", "Give the right file, or drop that speculation.")
+    notes = list(deployment.notes)
+    if int(base.config.knobs.get("context", 0)) > target.trained_context:
+        notes.append(f"{_context_cap(target)} Your command asks for more. {_past_the_cap(target)}")
+    is_fetched = all(source.path for source in (model, drafter) if source)
+    before = given if is_fetched else with_files(given, engine, model, drafter)  # a plan has no paths to show yet
+    if has_command and (changed := changes(before, command)):
+        notes.append("\n  ".join([f"Your command, as it runs on this engine ({engine.dialect.name}):", *changed]))
+    projector = command.value("--mmproj")
+    is_local = isinstance(launcher, ProcessLauncher)
+    env = {name: value for name, value in without_secrets(deployment.env).items() if name != devices.VISIBLE}
+    dropped = {flag.name for flag in whole.flags} - {flag.name for flag in given.flags}
+    if devices.spans_cards(whole, deployment):
+        notes.append(f"Your command spans several GPUs, but it is measured on one {card.name} alone.")
+    return Setup(
+        settings=settings.model_copy(update={"directory": deployment.cwd or Path.cwd() if is_local else None}),
+        card=card,
+        baseline=base,
+        target=target,
+        drafter=drafter_shape,
+        space_file=inputs.space_file,
+        workload=inputs.workload,
+        given_argv=given.argv,
+        projector_mib=model_shape(Source(projector), launcher, deployment, None).weights_mib if projector else 0,
+        env=env,
+        program=tuple((engines.local_program(settings, deployment, card) or ()) if is_local else ()),
+        image=None if is_local else settings.image or deployment.image,
+        entrypoint=() if is_local else engines.program_in_image(settings, deployment),
+        mounts=deployment.mounts,
+        left_out=tuple(sorted(dropped | (deployment.env.keys() - env.keys()))),
+        notes=tuple(notes),
+    )
+
+
+def _with_overridden_context(target: ModelShape, command: Command) -> ModelShape:
+    """Of two overrides of one key, the server keeps the first."""
+    key = re.escape(f"{target.architecture}.context_length")
+    found = re.search(rf"(?:^|,){key}=int:(\d+)", ",".join(command.all_values("--override-kv")))
+    return target.model_copy(update={"trained_context": int(found[1])}) if found else target
+
+
+def _context_cap(target: ModelShape) -> str:
+    return f"The model was trained for {target.trained_context:,} tokens, and the server gives a request no more."
+
+
+def _past_the_cap(target: ModelShape) -> str:
+    return f"RoPE scaling lifts that only together with --override-kv {target.architecture}.context_length=int:TOKENS."
+
+
+def _start(settings: Settings, engine: Engine, target: ModelShape, card: Card) -> Command:
+    """Where the user has no command yet: one slot, with nothing left for the server to adjust if the model fits."""
+    context = min(settings.min_context or START_CONTEXT, target.trained_context)
+    fits = card.is_cpu or target.weights_mib < START_WEIGHTS_SHARE * (settings.vram_limit or card.total_mib)
+    placement = "--fit on" if not fits else "--fit off" if card.is_cpu else "--fit off --n-gpu-layers 999"
+    command = engine.split(f"--model - --ctx-size {context} {START_FLAGS} {placement}".split())
+    return Command(tuple(flag for flag in command.flags if engine.spelling(flag.name)))
+
+
+def model_shape(source: Source, launcher: Launcher | None, deployment: Deployment, carried: str | None) -> ModelShape:
+    """From the file where it is at hand, and else from the shape that the preset carries."""
+    if source.path is None:
+        if carried is None:
+            raise BadInput(
+                f"{source.text} is not on this machine, so its shape is not known.",
+                "Run without --plan to download it, or give the file's path with --model.",
+            )
+        return load_document(shipped("studies") / "shapes" / f"{carried}.yaml", ModelShape)
+    here = deployment.cwd or Path()
+    if deployment.image and not launcher and not (here / source.path).exists():
+        raise BadInput(
+            f"{source.path} is a path inside the server's container, and none is running to read it from.",
+            "Give a copy on this machine with --model or --draft, or run the study in the container, without --plan.",
+        )
+    return read_shape(source.path, launcher.open if launcher else lambda path: (here / path).open("rb"))

@@ -1,0 +1,112 @@
+"""Finding the engine that a study runs on, and asking it what it can do."""
+
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from tuner.core.errors import BadInput, CannotRun
+from tuner.core.paths import at_home
+from tuner.core.records import Card
+from tuner.deployments import Deployment
+from tuner.describe.dialect import Dialect, find_dialect
+from tuner.describe.engine import Engine
+from tuner.machine.host import HostGpu
+from tuner.machine.install import DEFAULT_BUILD, install_engine, installed_engines
+from tuner.machine.launchers.base import Launcher
+from tuner.machine.launchers.process import ProcessLauncher
+from tuner.machine.select import attached_gpus
+from tuner.setup.settings import Settings
+
+PROGRAM = "llama-server"
+
+Download = tuple[str, Callable[[], object]]
+"""What would be downloaded, in words, and the call that does it."""
+
+
+def probe(launcher: Launcher, dialect: Dialect | None = None) -> Engine:
+    help_text = launcher.run(["--help"])
+    engine = Engine.from_help(help_text, dialect)
+    if engine is None:
+        printed = help_text.strip().splitlines()[-1][:200] if help_text.strip() else "nothing"
+        raise BadInput(
+            f"{launcher.identity()} does not answer --help as a known llama-server does. It printed: {printed}",
+            "Give the server itself with --binary or --image, or name its dialect with --engine.",
+        )
+    return engine
+
+
+def probe_named(settings: Settings) -> tuple[str, Engine]:
+    """The build that these settings name, or the one that a study would take, without a model or a GPU."""
+    for card in (*(gpu.card for gpu in attached_gpus()[:1]), HostGpu().card):
+        launcher, downloads = local_launcher(settings, Deployment(), card)
+        if launcher:
+            with closing(launcher):
+                return launcher.identity(), probe(launcher, named_dialect(settings))
+    remedy = "Pull it first." if settings.image else "Run 'tuner engine install', or give one with --binary or --image."
+    raise CannotRun(f"No engine is at hand: {downloads[0][0]} is not on this machine.", remedy)
+
+
+def named_dialect(settings: Settings) -> Dialect | None:
+    """--engine is a dialect, or the number of a conda-forge build."""
+    return find_dialect(settings.engine) if settings.engine and not _named_build(settings) else None
+
+
+def launcher_kind(settings: Settings, deployment: Deployment) -> str:
+    if settings.launcher:
+        return settings.launcher
+    if (settings.binary and not settings.image) or _named_build(settings):
+        return "process"
+    if deployment.workload:
+        return "kubernetes"
+    return "docker" if settings.image or deployment.image else "process"
+
+
+def local_program(settings: Settings, deployment: Deployment, card: Card) -> Sequence[str] | None:
+    """--binary, else the command's own program, else one on the PATH, else one that the tuner installed."""
+    if settings.binary:
+        binary = at_home(settings.binary)
+        return (str(binary.absolute()) if binary.exists() else settings.binary,)
+    build = _named_build(settings)
+    if not build:
+        if deployment.program not in ((), (PROGRAM,)) and not deployment.image:
+            return deployment.program
+        if shutil.which(PROGRAM):
+            return (PROGRAM,)
+    suited = (one for one in installed_engines() if one.cuda != card.is_cpu and build in (None, one.build))
+    return next(((str(one.binary),) for one in suited), None)
+
+
+def program_in_image(settings: Settings, deployment: Deployment) -> tuple[str, ...]:
+    """Empty for the image's own entrypoint."""
+    return (settings.binary,) if settings.binary else deployment.program if deployment.image else ()
+
+
+def local_launcher(settings: Settings, deployment: Deployment, card: Card) -> tuple[Launcher | None, list[Download]]:
+    """The launcher, if its engine is at hand, and what has to be downloaded before it is."""
+    if launcher_kind(settings, deployment) == "docker":
+        from tuner.machine.launchers.docker import DockerLauncher  # slow to import
+
+        image = settings.image or deployment.image
+        if not image:
+            raise BadInput("The Docker launcher has no image to run.", "Give one with --image.")
+        docker = DockerLauncher(
+            image,
+            card=card,
+            program=program_in_image(settings, deployment),
+            mounts=deployment.mounts,
+            memory_limit_bytes=deployment.memory_limit_bytes,
+        )
+        return (docker, []) if docker.has_image() else (None, [(f"the container image {image}", docker.identity)])
+    if program := local_program(settings, deployment, card):
+        return ProcessLauncher(program, card=card, cwd=deployment.cwd), []
+    if (dialect := named_dialect(settings)) and not dialect.name.startswith("llama.cpp"):
+        raise CannotRun(f"No {dialect.name} server was found.", "Give yours with --binary or --image.")
+    build = _named_build(settings) or DEFAULT_BUILD
+    what = f"llama.cpp build {build} for {'the CPU' if card.is_cpu else 'CUDA'} from conda-forge"
+    return None, [(what, lambda: install_engine(build, cuda=not card.is_cpu))]
+
+
+def _named_build(settings: Settings) -> str | None:
+    found = re.fullmatch(r"b?(\d+)", settings.engine or "")
+    return found[1] if found else None

@@ -1,0 +1,112 @@
+"""A recorded sweep as a file: a header, then one launch a line, each in a gzip member of its own.
+
+Members are only ever appended, so a file that was cut off loses no more than its last launch.
+"""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from tuner.core.errors import BadInput
+from tuner.core.history import Launch
+from tuner.core.records import Card, Task
+from tuner.describe.dialect import Dialect
+from tuner.describe.flags import Option
+from tuner.describe.shape import ModelShape
+from tuner.describe.space_file import SpaceFile
+from tuner.setup.sizing import Sizing
+
+MAX_LINE_BYTES = 2**27
+_LAUNCH = TypeAdapter(Launch)
+
+
+class Header(BaseModel):
+    """All that a study needs in place of the machine, the engine, the model and the workload."""
+
+    format: Literal["tuner recording 1"]
+    card: Card
+    identity: str
+    limit_mib: float
+    dialect: Dialect
+    options: tuple[Option, ...]
+    probed: bool = True
+    argv: tuple[str, ...]
+    has_command: bool
+    env: dict[str, str] = {}
+    drafter_path: str | None = None
+    target: ModelShape
+    drafter: ModelShape | None = None
+    projector_mib: float = 0
+    min_context: int | None = None
+    space_file: SpaceFile
+    workload: str
+    mix: int
+    sizing: Sizing
+    warmup: Task  # requests are kept without their messages
+    search: tuple[Task, ...]
+    held_out: tuple[Task, ...]
+
+
+@dataclass(frozen=True)
+class Recording:
+    header: Header
+    launches: tuple[Launch, ...]
+
+
+class Writer:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._prompts: dict[str, tuple[int, ...]] = {}
+
+    def begin(self, header: Header) -> None:
+        self._append(header.model_dump_json(exclude_defaults=True).encode())
+
+    def add(self, launch: Launch) -> None:
+        """A prompt's tokens are written only where they differ from the last ones under its id."""
+        samples = []
+        for sample in launch.samples:
+            is_known = self._prompts.get(sample.request_id) == sample.reply.prompt_ids
+            self._prompts[sample.request_id] = sample.reply.prompt_ids
+            samples.append(replace(sample, reply=replace(sample.reply, prompt_ids=())) if is_known else sample)
+        self._append(_LAUNCH.dump_json(replace(launch, samples=tuple(samples), log_path=""), exclude_defaults=True))
+
+    def _append(self, line: bytes) -> None:
+        with self._path.open("ab") as file:
+            file.write(gzip.compress(line + b"\n", mtime=0))
+
+
+def read_recording(path: Path) -> Recording:
+    remedy = "Give a file that this version's 'tuner record' wrote."
+    try:
+        lines = _whole_lines(path)
+        header = Header.model_validate_json(next(lines, b""))
+        launches = tuple(_with_prompts(map(_LAUNCH.validate_json, lines)))
+    except (ValidationError, gzip.BadGzipFile, zlib.error) as error:
+        raise BadInput(f"{path} is not a recording, or it is damaged.", remedy) from error
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
+    if not launches:
+        raise BadInput(f"{path} was cut off before its first launch.", remedy)
+    return Recording(header, launches)
+
+
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    with gzip.open(path) as file, suppress(EOFError):
+        while line := file.readline(MAX_LINE_BYTES):
+            yield line
+
+
+def _with_prompts(launches: Iterator[Launch]) -> Iterator[Launch]:
+    prompts: dict[str, tuple[int, ...]] = {}
+    for launch in launches:
+        samples = []
+        for sample in launch.samples:
+            ids = prompts[sample.request_id] = sample.reply.prompt_ids or prompts.get(sample.request_id, ())
+            samples.append(replace(sample, reply=replace(sample.reply, prompt_ids=ids)))
+        yield replace(launch, samples=tuple(samples))

@@ -1,0 +1,124 @@
+"""Everything that a study is about, resolved."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tuner.core.errors import BadInput
+from tuner.core.records import Card, Config
+from tuner.describe.knobs import Baseline
+from tuner.describe.shape import ModelShape
+from tuner.describe.space_file import SpaceFile
+from tuner.describe.workloads import Workload
+from tuner.machine.profiles import profile_of
+from tuner.measure.runner import Session
+from tuner.setup.settings import Settings
+from tuner.setup.sizing import Prompts, Sizing, measure_sizing, with_sessions
+from tuner.store.run import RunInfo, Shapes
+
+REPEATABLE = (
+    *("gpu", "workload", "source", "select", "values", "draft", "engine", "binary", "image", "launcher", "namespace"),
+    *("space", "reply_tokens", "session_tokens", "min_context", "vram_limit", "headroom_mib", "hang_timeout"),
+)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What a recording holds a study to."""
+
+    sizing: Sizing
+    configs: tuple[Config, ...]
+
+    def has(self, config: Config) -> bool:
+        return any(config.knobs == recorded.knobs for recorded in self.configs)
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings
+    card: Card
+    baseline: Baseline
+    target: ModelShape
+    drafter: ModelShape | None
+    space_file: SpaceFile
+    workload: Workload
+    given_argv: tuple[str, ...] = ()  # the user's flags before translation; empty where they have no command yet
+    projector_mib: float = 0
+    env: Mapping[str, str] = field(default_factory=dict)  # without secrets
+    program: tuple[str, ...] = ()
+    image: str | None = None
+    entrypoint: tuple[str, ...] = ()  # the program inside the image, where the command names one
+    mounts: Mapping[str, str] = field(default_factory=dict)  # of the image's container, to the host's paths
+    left_out: tuple[str, ...] = ()  # the user's flags and variables that are no part of a config, by name
+    notes: tuple[str, ...] = ()
+    replay: Replay | None = None
+    lacking: BadInput | None = None  # what the engine lacks to run the command, which is then as the user wrote it
+
+    def prompts(self, sizing: Sizing) -> Prompts:
+        """A recording holds its prompts as they were sized."""
+        workload = self.workload if self.replay else with_sessions(self.settings, self.workload, sizing.session_tokens)
+        return Prompts(workload, sizing, self.settings.seed)
+
+    def prompts_sized_by(self, session: Session, allowance_s: float | None = None) -> Prompts:
+        return self.prompts(measure_sizing(session, self.settings, self.workload, allowance_s))
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        """What cannot change within a study. The engine's build, the machine and the budget can."""
+        settings = self.settings
+        return {
+            "gpu": self.card.name,
+            "model": [self.target.fingerprint, self.drafter.fingerprint if self.drafter else None],
+            "command": {"argv": self.given_argv, "env": dict(self.env)},
+            "workload": [self.workload.digest, settings.reply_tokens, settings.session_tokens],
+            "space": {knob: one.model_dump(exclude_defaults=True) for knob, one in self.space_file.choices.items()},
+            "vram-limit": settings.vram_limit,
+            # Its seconds cost nothing, so another sampler, seed or budget is another study rather than a resumed one.
+            **({"replay": [settings.sampler, settings.seed, settings.budget]} if self.replay else {}),
+        }
+
+    @property
+    def name(self) -> str:
+        profile = profile_of(self.card)
+        card = "cpu" if self.card.is_cpu else profile.key if profile else self.card.name
+        readable = re.sub(r"[^a-z0-9.]+", "-", f"{card} {self.model_name} {Path(self.workload.name).stem}".lower())
+        digest = hashlib.sha256(json.dumps(self.spec, sort_keys=True).encode()).hexdigest()
+        return self.settings.name or f"{'replay-' * bool(self.replay)}{readable.strip('-')}-{digest[:6]}"
+
+    @property
+    def model_name(self) -> str:
+        file = re.split(r"[/\\]", self.baseline.command.value("--model") or "")[-1]
+        return file.removesuffix(".gguf") or self.target.name
+
+    @property
+    def info(self) -> RunInfo:
+        return RunInfo(
+            model=self.model_name,
+            workload=self.workload.name,
+            dialect=self.baseline.engine.dialect.name,
+            program=self.program,
+            image=self.image,
+            entrypoint=self.entrypoint,
+            mounts=dict(self.mounts),
+            settings=self._repeatable(),
+            env=dict(self.env),
+            directory=str(self.settings.directory or ""),
+            left_out=self.left_out,
+            baseline_argv=self.baseline.command.argv,
+            shapes=Shapes(target=self.target, drafter=self.drafter, projector_mib=self.projector_mib),
+            budget_s=self.settings.budget,
+            replay=bool(self.replay),
+            sampler=self.settings.sampler,
+            min_context=self.settings.min_context,
+            max_quality_loss=self.settings.max_quality_loss,
+        )
+
+    def _repeatable(self) -> dict[str, Any]:
+        """What it takes to launch this study's configs again, from any folder. Nothing that can hold a secret."""
+        anchored = self.settings.anchored(Path.cwd())
+        return anchored.model_dump(mode="json", include=set(REPEATABLE), exclude_defaults=True)

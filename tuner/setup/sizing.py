@@ -1,0 +1,178 @@
+"""How much of the workload one launch answers, given the budget and the speed of this server.
+
+A study is sized once, in its first launch, so that all its trials answer the same prompts.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from tuner.core.records import Request, Task
+from tuner.describe.workloads import BUILT_IN, Workload, filler, load_workload
+from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
+from tuner.measure.runner import Session
+from tuner.measure.server import Server, Unservable
+from tuner.setup.budget import launch_allowance_s
+from tuner.setup.settings import Settings
+
+MIN_TASKS, MAX_TASKS = 2, 12
+MIN_REPLY_TOKENS = 48
+MIN_SESSION_TOKENS = 700
+SESSION_CONTEXT_SHARE = 0.9
+SESSION_TIME_SHARE = 0.2  # of a launch, for loading one session's history
+OVERRUN = 1.5  # by which one task of each kind may exceed a launch's time
+CALIBRATION_CHARACTERS = 1000
+CALIBRATION_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Sizing:
+    tasks: int  # in one launch
+    reply_tokens: int | None  # replies are cut here
+    session_tokens: int
+    context_tokens: int
+    unfit: Sequence[Sequence[str]] = ()  # each request that cannot be served, and why
+
+    def notes(self, workload: Workload) -> list[str]:
+        notes = list(workload.notes)
+        if self.unfit:
+            (first, why), count = self.unfit[0], len(self.unfit)
+            notes.append(f"{count} of the workload's prompts were left out, not cut. The first is {first}: {why}.")
+        if self.reply_tokens:
+            notes.append(
+                f"Replies were limited to {self.reply_tokens} tokens. A larger --budget allows longer ones, "
+                "though not in a resumed study: give a new --name."
+            )
+        if self.tasks < workload.mix:
+            notes.append(f"The budget allowed only {self.tasks} of the workload's {workload.mix} kinds of prompt.")
+        elif any(not request.timed for task in workload.search[: self.tasks] for request in task):
+            notes.append(
+                f"Agent sessions ran to about {self.session_tokens:,} tokens of the {self.context_tokens:,} context. "
+                "--session-tokens sets their length."
+            )
+        return notes
+
+
+class Prompts:
+    """A workload as one study uses it."""
+
+    def __init__(self, workload: Workload, sizing: Sizing, seed: int) -> None:
+        self.sizing = sizing
+        self.workload = workload
+        self._seed = seed
+        self._unfit = {request_id for request_id, _ in sizing.unfit}
+
+    def search(self, count: int | None = None) -> list[Task]:
+        return self._take(self.workload.search, 0, count or self.sizing.tasks, self._seed)
+
+    def confirm(self, round: int, count: int, seed: int) -> list[Task]:
+        """New prompts for each round while they last, and new seeds always."""
+        return self._take(self.workload.confirm, round, count, seed + round + 1)
+
+    def soak(self, seed: int, count: int) -> list[Task]:
+        return self._take(self.workload.confirm, 0, count, seed)
+
+    def _take(self, tasks: Sequence[Task], round: int, count: int, seed: int) -> list[Task]:
+        mix = self.workload.mix
+        start = round * -(-count // mix) * mix
+        taken: list[Task] = []
+        for number in range(start, start + len(tasks)):
+            task = tasks[number % len(tasks)]
+            if len(taken) < count and not any(request.id in self._unfit for request in task):
+                task_seed, again = (1009 * seed + number) % 2**31, number >= len(tasks)
+                taken.append(tuple(self._sized(request, task_seed, again) for request in task))
+            if len(taken) == count:
+                break
+        return taken
+
+    def _sized(self, request: Request, seed: int, again: bool) -> Request:
+        """A prompt's own seed holds once. The same text again would pass for a second measurement."""
+        fields = {key: value for key, value in request.fields.items() if not (again and key == "seed")}
+        return replace(request, seed=seed, fields=fields, max_tokens=_reply_tokens(request, self.sizing.reply_tokens))
+
+
+def with_sessions(settings: Settings, workload: Workload, tokens: int) -> Workload:
+    """Only a built-in workload's sessions have a length to choose. The user's file is not read again."""
+    return load_workload(settings.workload, session_tokens=tokens) if settings.workload in BUILT_IN else workload
+
+
+def measure_sizing(session: Session, settings: Settings, workload: Workload, allowance_s: float | None) -> Sizing:
+    startup = session.server.startup
+    ids = session.server.tokenize(filler(0, CALIBRATION_CHARACTERS))[: startup.context_tokens // 2]
+    reply = session.complete("calibration", ids, CALIBRATION_TOKENS).reply
+    replies = [sample.reply for sample in session.samples]
+    sizing = size(
+        settings,
+        workload,
+        startup.context_tokens,
+        startup.load_s,
+        allowance_s=allowance_s,
+        prefill_s_per_token=reply.prompt_ms / 1000 / max(reply.prompt_tokens, 1),
+        decode_s_per_token=sum(one.decode_ms for one in replies)
+        / 1000
+        / max(sum(one.decoded_tokens for one in replies), 1),
+    )
+    workload = with_sessions(settings, workload, sizing.session_tokens)
+    tasks = chain(workload.search, workload.confirm)
+    return replace(sizing, unfit=list(dict(_unfit(session.server, tasks, sizing.reply_tokens)).items()))
+
+
+def size(
+    settings: Settings,
+    workload: Workload,
+    context_tokens: int,
+    load_s: float,
+    *,
+    prefill_s_per_token: float,
+    decode_s_per_token: float,
+    allowance_s: float | None = None,
+) -> Sizing:
+    allowance_s = allowance_s or launch_allowance_s(settings, load_s)
+    affordable = max(SESSION_TIME_SHARE * allowance_s / max(prefill_s_per_token, 1e-6), MIN_SESSION_TOKENS)
+    session_tokens = int(min(settings.session_tokens or affordable, SESSION_CONTEXT_SHARE * context_tokens))
+    workload = with_sessions(settings, workload, session_tokens)
+    first = list(workload.search[:MAX_TASKS])
+
+    def seconds(tasks: Sequence[Task], cap: int | None) -> float:
+        prompt_tokens = sum(len(_text(task[-1])) for task in tasks) / CHARACTERS_PER_TOKEN
+        reply_tokens = sum(_reply_tokens(request, cap) for task in tasks for request in task)
+        return prompt_tokens * prefill_s_per_token + reply_tokens * decode_s_per_token
+
+    cap, least = settings.reply_tokens, first[: max(workload.mix, MIN_TASKS)]
+    longest = max(request.max_tokens for task in first for request in task)
+    while not settings.reply_tokens and seconds(least, cap) > OVERRUN * allowance_s and cap != MIN_REPLY_TOKENS:
+        cap = max(MIN_REPLY_TOKENS, (cap or longest) * 3 // 4)
+    counts = [count for count in range(workload.mix, len(first) + 1, workload.mix) if count >= len(least)]
+    tasks = max((count for count in counts if seconds(first[:count], cap) <= allowance_s), default=len(least))
+    if seconds(least, cap) > 2 * OVERRUN * allowance_s and not settings.session_tokens:
+        tasks = min(MIN_TASKS, len(first))
+    return Sizing(tasks, cap if cap and cap < longest else None, session_tokens, context_tokens)
+
+
+def _unfit(server: Server, tasks: Iterator[Task], cap: int | None) -> Iterator[tuple[str, str]]:
+    """A session is judged by its first timed turn; later ones run for as long as the context allows."""
+    context = server.startup.context_tokens
+    for task in tasks:
+        request = next(request for request in task if request.timed)
+        reply_tokens = _reply_tokens(request, cap)
+        if len(_text(request).encode()) + reply_tokens < context // 2:  # a token is at least a byte
+            continue
+        try:
+            tokens = len(server.prompt_ids(request))
+        except Unservable as reason:
+            yield request.id, str(reason)
+            continue
+        if tokens + reply_tokens > context:
+            yield (
+                request.id,
+                f"{tokens:,} tokens of prompt and {reply_tokens:,} of reply exceed the context of {context:,}",
+            )
+
+
+def _text(request: Request) -> str:
+    return json.dumps([request.messages, request.fields.get("tools", "")], ensure_ascii=False)
+
+
+def _reply_tokens(request: Request, cap: int | None) -> int:
+    return min(request.max_tokens, cap or request.max_tokens)

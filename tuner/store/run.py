@@ -1,0 +1,62 @@
+"""One execution of a study, and what a report or an export has to say about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from tuner.core.records import Card
+from tuner.describe.shape import ModelShape
+
+
+class Shapes(BaseModel):
+    target: ModelShape
+    drafter: ModelShape | None = None
+    projector_mib: float = 0
+
+
+class RunInfo(BaseModel):
+    """Stored as JSON, so a new field needs a default that is right for the runs of earlier releases."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model: str
+    workload: str
+    dialect: str
+    baseline_argv: tuple[str, ...]
+    program: tuple[str, ...] = ()
+    image: str | None = None
+    entrypoint: tuple[str, ...] = ()
+    mounts: dict[str, str] = {}
+    env: dict[str, str] = {}
+    directory: str = ""
+    left_out: tuple[str, ...] = ()
+    settings: dict[str, Any] = {}  # the options that launch this study's configs again
+    shapes: Shapes | None = None
+    budget_s: float = 0
+    replay: bool = False
+    sampler: str = "guided"
+    min_context: int | None = None
+    max_quality_loss: float | None = None
+    limit_mib: float | None = None  # the memory on offer to a search
+    against_argv: tuple[str, ...] | None = None  # of a bench
+    worker: str | None = None
+    job: int | None = None
+
+    def with_fields(self, **fields: Any) -> "RunInfo":
+        return RunInfo(**{**dict(self), **fields})
+
+
+@dataclass(frozen=True)
+class Run:
+    """Each has its own engine build, machine and budget."""
+
+    id: int
+    kind: str
+    engine: str
+    card: Card
+    info: RunInfo
+    conclusion: Mapping[str, Any] | None
+    started_at: float
+    ended_at: float | None
