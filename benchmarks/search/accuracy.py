@@ -11,7 +11,6 @@ from tuner.predict.speed import SpeedModel
 from tuner.search.guide import LONG_DRAFT, SHORT_DRAFT
 from tuner.setup.recording import Recording
 from tuner.setup.setup import Setup
-from tuner.study.fit import Fit
 
 
 def ngram_errors(recording: Recording, choices: int) -> tuple[list[float], int]:
@@ -37,7 +36,7 @@ def ngram_errors(recording: Recording, choices: int) -> tuple[list[float], int]:
 
 def worst_memory_errors(recording: Recording, setup: Setup, choices: int) -> list[float]:
     """For each choice of three launches, the worst error of the others' peaks."""
-    fit = Fit(setup, recording.header.limit_mib)
+    fit = setup.fit(recording.header.limit_mib)
     seen = fit.observations([Trial(one.config, one.outcome, launch=one) for one in sound(recording)])
     worst = []
     for three in _some(list(itertools.combinations(seen, 3)), choices if len(seen) > 3 else 0):

@@ -1,6 +1,7 @@
 """The product's search loop on a replay, under each sampler and with each of the guided one's mechanisms off."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import optuna
 from benchmarks.search.splits import Split, sound
 from tuner.core.history import Launch, Study, Trial
 from tuner.measure.runner import Runner
+from tuner.predict.fit import Fit
 from tuner.search.forecast import Forecast
 from tuner.search.guide import Guide
 from tuner.search.guided import GuidedSampler
@@ -17,7 +19,7 @@ from tuner.search.state import SearchState, knob_key
 from tuner.search.trials import Trials
 from tuner.setup.replay import replayed
 from tuner.setup.settings import Settings
-from tuner.study.fit import Fit
+from tuner.setup.setup import Setup
 
 FIFTH = 0.2
 
@@ -67,11 +69,11 @@ class UnshrunkState(MeasuredState):
         return forecast
 
 
-class BlindFit(Fit):
+def blind_fit(setup, limit_mib):
     """Knows only what has run out of memory, as the baselines' check would without the memory model."""
-
-    def _is_known(self, config):
-        return False
+    fit = setup.fit(limit_mib)
+    fit._is_known = lambda config: False
+    return fit
 
 
 def _without(rule: str) -> type[Guide]:
@@ -89,7 +91,7 @@ class Strategy:
     sampler: str = "guided"
     state: type[SearchState] = SearchState
     guide: type[Guide] = Guide
-    fit: type[Fit] = Fit
+    fit: Callable[[Setup, float], Fit] = Setup.fit
 
 
 STRATEGIES = {"guided": Strategy(), "tpe": Strategy("tpe", MeasuredState), "random": Strategy("random", MeasuredState)}
@@ -102,7 +104,7 @@ ABLATIONS = {
     "ubatch in the same launch": Strategy(guide=FixedUbatchGuide),
     "the trade-offs": Strategy(guide=_without("trade_off")),
     "the fall-back on TPE": Strategy(guide=_without("unmodelled")),
-    "the memory model": Strategy(fit=BlindFit),
+    "the memory model": Strategy(fit=blind_fit),
 }
 
 

@@ -10,7 +10,6 @@ from tests.support.simulated import SimulatedTestbed, search, setup_of
 from tuner import api
 from tuner.search.loop import CONVERGED
 from tuner.search.state import SearchState
-from tuner.study.fit import Fit
 
 DEEP_MTP = "-ngl 99 -c 32768 --spec-type draft-mtp --spec-draft-n-max 16"
 DEPTHS = {"speculation": ["none", "mtp"], "draft_max": [1, 2, 3, 4, 6, 8, 12, 16]}
@@ -113,7 +112,7 @@ def test_a_later_study_of_the_model_begins_with_the_earlier_best_and_its_memory_
     first, _ = search(SimulatedTestbed(setup_of(DEEP_MTP, knobs=DEPTHS), hidden_mib=1500), store)
     later, _ = search(SimulatedTestbed(setup_of("-ngl 99 -c 8192", knobs=DEPTHS), hidden_mib=1500), store)
     assert tried(later, "draft_max")[1] == max(first.sound, key=first.speedup).config.knobs["draft_max"]
-    unlaunched = SearchState(later.setup, Fit(later.setup, 24000))
+    unlaunched = SearchState(later.setup, later.setup.fit(24000))
     unlaunched.start_warm(later.earlier)
     own = later.baseline.launch
     assert unlaunched.fit.estimate(own.config).device_mib == pytest.approx(own.peak_memory_mib, abs=200)

@@ -25,7 +25,6 @@ from tuner.setup.model_files import Source, with_files
 from tuner.setup.settings import Settings, load_settings
 from tuner.setup.sizing import Prompts, Sizing
 from tuner.setup.study_file import study_file
-from tuner.study.fit import Fit
 
 
 def test_a_drafter_given_apart_joins_a_command_whose_speculation_needs_one():
@@ -58,7 +57,7 @@ def test_a_study_file_keeps_the_folder_of_a_command_whose_key_it_drops(tmp_path)
 def state_after_own(flags, outcome):
     setup = setup_of(flags)
     return SearchState(
-        setup, Fit(setup, 24000), [Trial(setup.baseline.config, outcome, launch=launch("", 50, outcome=outcome))]
+        setup, setup.fit(24000), [Trial(setup.baseline.config, outcome, launch=launch("", 50, outcome=outcome))]
     )
 
 

@@ -31,7 +31,6 @@ from tuner.search.trials import Trials
 from tuner.setup.budget import SEARCH_SHARE
 from tuner.setup.settings import Settings
 from tuner.setup.setup import Setup
-from tuner.study.fit import Fit
 from tuner.study.result import OPTIMIZE
 
 PROMPT_TOKENS = 600
@@ -83,7 +82,7 @@ class SimulatedTestbed(Testbed):
     def launch(self, config, log_path):
         self.clock_s += LOAD_S
         self.launched.append(config)
-        memory_mib = Fit(self.setup, self.limit_mib).estimate(config).device_mib + self.hidden_mib
+        memory_mib = self.setup.fit(self.limit_mib).estimate(config).device_mib + self.hidden_mib
         if memory_mib > self.limit_mib:
             raise Failure(Outcome.OUT_OF_MEMORY, "The simulated card is full.")
         yield _Server(self, config.knobs, memory_mib)
@@ -163,7 +162,7 @@ def search(testbed, store):
     """The search alone, as a study runs it."""
     setup = testbed.setup
     study = store.open_study(setup.name, setup.spec)
-    state = SearchState(setup, Fit(setup, testbed.limit_mib), store.trials(study, traces=True))
+    state = SearchState(setup, setup.fit(testbed.limit_mib), store.trials(study, traces=True))
     state.start_warm(earlier_studies(store, setup, study, testbed.identity))
     run_id = store.begin_run(study, OPTIMIZE, testbed.identity, testbed.card, setup.info)
     runner = Runner(testbed, paths.home() / "logs", lambda _: None, setup.workload.warmup[0])

@@ -8,12 +8,12 @@ from tuner.core.history import Launch, Trial
 from tuner.core.records import Config, Knobs, Outcome, Value
 from tuner.describe.knobs import SPECULATION_KNOBS
 from tuner.describe.space import Space, derive
+from tuner.predict.fit import Fit
 from tuner.prove.figures import speedup
 from tuner.prove.requirements import Requirements
 from tuner.search.earlier import Earlier
 from tuner.search.forecast import Forecast
 from tuner.setup.setup import Setup
-from tuner.study.fit import Fit
 
 FALLBACK_CONTEXT = 32768  # where the user's command sets none and did not run
 NEAR_LARGEST = 0.92  # where the wanted context is out of reach, the last few tokens are not worth any speed

@@ -17,6 +17,7 @@ from tuner.describe.space_file import SpaceFile
 from tuner.describe.workloads import Workload
 from tuner.machine.profiles import profile_of
 from tuner.measure.runner import Session
+from tuner.predict.fit import Fit
 from tuner.setup.settings import Settings
 from tuner.setup.sizing import Prompts, Sizing, measure_sizing, with_sessions
 from tuner.store.run import RunInfo, Shapes
@@ -58,6 +59,16 @@ class Setup:
     notes: tuple[str, ...] = ()
     replay: Replay | None = None
     lacking: BadInput | None = None  # what the engine lacks to run the command, which is then as the user wrote it
+
+    def fit(self, limit_mib: float) -> Fit:
+        return Fit(
+            self.baseline,
+            self.target,
+            self.drafter,
+            limit_mib,
+            projector_mib=self.projector_mib,
+            shares_memory=self.card.is_cpu and not self.settings.vram_limit,
+        )
 
     def prompts(self, sizing: Sizing) -> Prompts:
         """A recording holds its prompts as they were sized."""

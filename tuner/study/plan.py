@@ -6,7 +6,6 @@ from tuner.describe.space import Space
 from tuner.search.state import SearchState
 from tuner.setup.budget import SEARCH_SHARE, concluding_seconds, launch_allowance_s
 from tuner.setup.setup import Setup
-from tuner.study.fit import Fit
 
 LOAD_MIB_PER_S = 3000  # from the page cache; a 12 GB model took 3.8 s on an H100
 START_S = 0.7
@@ -37,7 +36,7 @@ class Plan:
 def make_plan(setup: Setup, attached: bool) -> Plan:
     settings = setup.settings
     limit_mib = min(setup.card.total_mib - settings.headroom_mib, settings.vram_limit or setup.card.total_mib)
-    state = SearchState(setup, Fit(setup, limit_mib))
+    state = SearchState(setup, setup.fit(limit_mib))
     load_s = START_S + setup.target.weights_mib / LOAD_MIB_PER_S
     launch_s = load_s + launch_allowance_s(settings, load_s)
     affordable = int(SEARCH_SHARE * settings.budget / launch_s)

@@ -20,7 +20,6 @@ from tuner.setup.progress import Progress, Watcher, label
 from tuner.setup.recording import Header, Writer
 from tuner.setup.setup import Setup
 from tuner.setup.sizing import Prompts
-from tuner.study.fit import Fit
 from tuner.study.housekeeping import prune_logs
 
 HELD_OUT_ROUNDS = 4  # each with one task of every kind: enough for a replay to confirm on, and two halves
@@ -42,7 +41,7 @@ class Recorder:
     def __init__(
         self, setup: Setup, testbed: Testbed, path: Path, watcher: Watcher, *, tasks: int | None, held_out: int | None
     ) -> None:
-        self._state = SearchState(setup, Fit(setup, testbed.limit_mib))
+        self._state = SearchState(setup, setup.fit(testbed.limit_mib))
         self._runner = Runner(testbed, paths.home() / "logs" / "recordings", lambda _: None, setup.workload.warmup[0])
         self._writer = Writer(path)
         self._watcher = watcher

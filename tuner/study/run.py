@@ -17,7 +17,6 @@ from tuner.store.run import Run, RunInfo
 from tuner.store.store import Store
 from tuner.study.conclude import Concluding
 from tuner.study.conclusion import Conclusion, Verdict
-from tuner.study.fit import Fit
 from tuner.study.housekeeping import logs_folder, prune_logs
 from tuner.study.result import OPTIMIZE
 from tuner.study.resume import outgrown_sizing, resumable_trials, standing_trials
@@ -30,7 +29,7 @@ def run_study(setup: Setup, testbed: Testbed, store: Store, watcher: Watcher, st
         return study
     same_build = [run for run in store.runs(study) if is_search_on(run, testbed)]
     stored = resumable_trials(store.trials(study, traces=True), same_build, setup.baseline, testbed.limit_mib)
-    run = StudyRun(SearchState(setup, Fit(setup, testbed.limit_mib), stored), testbed, store, study, watcher, started)
+    run = StudyRun(SearchState(setup, setup.fit(testbed.limit_mib), stored), testbed, store, study, watcher, started)
     conclusion = None
     try:
         conclusion = run.run()

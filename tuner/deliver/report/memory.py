@@ -6,11 +6,8 @@ from tuner.core.records import Config
 from tuner.describe.dialect import dialects
 from tuner.describe.engine import Engine
 from tuner.describe.knobs import Baseline
-from tuner.describe.space_file import OWN, SpaceFile
-from tuner.describe.workloads import Workload
-from tuner.setup.settings import Settings
-from tuner.setup.setup import Setup
-from tuner.study.fit import Fit
+from tuner.describe.space_file import OWN
+from tuner.predict.fit import Fit
 from tuner.study.result import Result, Row
 
 # The memory model's parts, gathered into as many as a bar can tell apart.
@@ -41,7 +38,6 @@ def _grouped(fit: Fit, row: Row) -> dict[str, float]:
 
 
 def _fit(result: Result) -> Fit | None:
-    """Memory depends on the card, the engine and the shapes, so the rest of the setup is left empty."""
     info, card = result.run.info, result.run.card
     shapes = info.shapes
     if not shapes:
@@ -49,15 +45,6 @@ def _fit(result: Result) -> Fit | None:
     argv = info.baseline_argv
     dialect = dialects().get(info.dialect)
     engine = Engine.assumed(dialect) if dialect else Engine.guessed(argv)
-    target = shapes.target
-    setup = Setup(
-        settings=Settings(),
-        card=card,
-        baseline=Baseline(engine, engine.split(argv), target.layers),
-        target=target,
-        drafter=shapes.drafter,
-        space_file=SpaceFile.model_construct(),
-        workload=Workload(info.workload, "", (), (), (), 1),
-        projector_mib=shapes.projector_mib,
-    )
-    return Fit(setup, info.limit_mib or card.total_mib)
+    baseline = Baseline(engine, engine.split(argv), shapes.target.layers, on_cpu=card.is_cpu)
+    limit_mib = info.limit_mib or card.total_mib
+    return Fit(baseline, shapes.target, shapes.drafter, limit_mib, projector_mib=shapes.projector_mib)

@@ -10,7 +10,6 @@ from tuner.setup.progress import Watcher
 from tuner.setup.setup import Setup
 from tuner.store.store import Store
 from tuner.study.conclusion import Verdict
-from tuner.study.fit import Fit
 from tuner.study.nightly.night import Offer
 from tuner.study.result import NIGHTLY_SEARCH, load_result
 from tuner.study.resume import resumable_trials
@@ -31,7 +30,7 @@ def search_for_better(
     same_build = [run for run in store.runs(study) if build_of(run.engine) == build_of(testbed.identity)]
     stored = resumable_trials(store.trials(study, traces=True), same_build, setup.baseline, testbed.limit_mib)
     run = _NightsRun(
-        SearchState(setup, Fit(setup, testbed.limit_mib), stored), testbed, store, study, watcher, testbed.now()
+        SearchState(setup, setup.fit(testbed.limit_mib), stored), testbed, store, study, watcher, testbed.now()
     )
     conclusion = None
     try:

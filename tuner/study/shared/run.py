@@ -14,7 +14,6 @@ from tuner.store.member import BEAT_S, Member
 from tuner.store.run import RunInfo
 from tuner.store.store import Store
 from tuner.study.conclusion import Conclusion
-from tuner.study.fit import Fit
 from tuner.study.result import OPTIMIZE
 from tuner.study.resume import resumable_trials
 from tuner.study.run import StudyRun, is_complete, is_search_on
@@ -109,7 +108,7 @@ class Part:
 class _SharedRun(StudyRun):
     def __init__(self, part: Part, started: float, stale: list[int]) -> None:
         self._part = part
-        state = SearchState(part.setup, Fit(part.setup, part.testbed.limit_mib))
+        state = SearchState(part.setup, part.setup.fit(part.testbed.limit_mib))
         super().__init__(state, part.testbed, part.store, part.study, part.watcher, started)
         self._trials = self._shared = SharedTrials(
             state, self._runner, part.store, part.study, self._run_id, self._on_trial, part.ledger, stale

@@ -6,27 +6,39 @@ from functools import lru_cache
 from tuner.core.history import Trial
 from tuner.core.records import Config, Knobs, Outcome, Value
 from tuner.describe import placement
-from tuner.describe.knobs import chain, slots
+from tuner.describe.knobs import Baseline, chain, slots
+from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import LARGEST, OWN
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.memory import Demand, Estimate, MemoryModel, Observation
-from tuner.setup.setup import Setup
 
 SOLVED_SHARE = 0.98  # of the limit: what a solved context or placement aims at, given the model's error
-SOLVED_HOST_SHARE = 0.5  # host memory is not the server's alone
+SOLVED_HOST_SHARE = 0.5
 DOUBTFUL_OVERSHOOT = 1.05  # up to here a launch decides, not the estimate
 # A config that asks at least as much of each of these as one that ran out of memory is not launched.
 GROWING_KNOBS = ("context", "ubatch", "draft_max")
 
 
 class Fit:
-    def __init__(self, setup: Setup, limit_mib: float) -> None:
+    def __init__(
+        self,
+        baseline: Baseline,
+        target: ModelShape,
+        drafter: ModelShape | None,
+        limit_mib: float,
+        *,
+        projector_mib: float = 0,
+        shares_memory: bool = False,
+    ) -> None:
+        """`shares_memory` says that the limit is the whole of a host's memory, which is not the server's alone."""
         self.limit_mib = limit_mib
-        self.model = MemoryModel(setup.target, setup.drafter)
-        self._setup = setup
+        self.model = MemoryModel(target, drafter)
+        self._baseline = baseline
+        self._projector_mib = projector_mib
+        self._solved_share = SOLVED_HOST_SHARE if shares_memory else SOLVED_SHARE
         # The search asks about the same few hundred configs before every launch.
-        self._split = lru_cache(maxsize=4096)(setup.baseline.engine.split)
-        self._rendered = lru_cache(maxsize=4096)(lambda pairs: setup.baseline.render(dict(pairs)))
+        self._split = lru_cache(maxsize=4096)(baseline.engine.split)
+        self._rendered = lru_cache(maxsize=4096)(lambda pairs: baseline.render(dict(pairs)))
         self._failed: list[Config] = []
         self._ceiling_mib = limit_mib
 
@@ -51,12 +63,12 @@ class Fit:
         ]
 
     def demand(self, config: Config, context_tokens: int | None = None) -> Demand:
-        setup, knobs = self._setup, config.knobs
+        knobs = config.knobs
         command = self._split(config.argv)
         count, unified = slots(command)
         kind, layers = placement.parse(knobs.get("placement", "gpu"))
-        k_bits, v_bits = setup.baseline.engine.kv_bits(str(knobs["kv_type"]))
-        context = int(knobs.get("context") or context_tokens or setup.target.trained_context)
+        k_bits, v_bits = self._baseline.engine.kv_bits(str(knobs["kv_type"]))
+        context = int(knobs.get("context") or context_tokens or self.model.target.trained_context)
         return Demand(
             context_tokens=context * (1 if unified else count),
             slots=count,
@@ -71,8 +83,8 @@ class Fit:
             cpu_expert_layers=layers if kind == "experts" else 0,
             cpu_ffn_layers=layers if kind == "ffn" else 0,
             swa_full=bool(command.last("--swa-full")),
-            projector_mib=0 if command.last("--no-mmproj-offload") else setup.projector_mib,
-            on_gpu=not setup.card.is_cpu,
+            projector_mib=0 if command.last("--no-mmproj-offload") else self._projector_mib,
+            on_gpu=not self._baseline.on_cpu,
         )
 
     def estimate(self, config: Config) -> Estimate:
@@ -81,8 +93,8 @@ class Fit:
     @property
     def larger_than_card(self) -> bool:
         """Whether the model, without speculation and at a small context, does not fit the card whole."""
-        whole = self._setup.baseline.render({"speculation": "none", "placement": "gpu", "context": 4096})
-        return not self._setup.card.is_cpu and self.estimate(whole).device_mib > self.limit_mib
+        whole = self._baseline.render({"speculation": "none", "placement": "gpu", "context": 4096})
+        return not self._baseline.on_cpu and self.estimate(whole).device_mib > self.limit_mib
 
     def cannot_fit(self, config: Config) -> str:
         """Why a launch would certainly run out of memory, or nothing."""
@@ -107,7 +119,7 @@ class Fit:
     def solve(self, candidate: Knobs, own: Mapping[str, Value]) -> Config:
         """The config for a point of the space, whose context and placement may be `own` or left to be solved for."""
         knobs = {**own, **{knob: value for knob, value in candidate.items() if value != OWN}}
-        if self._setup.drafter and (block := self._setup.drafter.dflash_block_size) and "draft_max" in candidate:
+        if self.model.drafter and (block := self.model.drafter.dflash_block_size) and "draft_max" in candidate:
             knobs["draft_max"] = min(int(knobs["draft_max"]), block - 1)
         render = self._render
         wants_largest = knobs.get("context") == LARGEST
@@ -125,11 +137,10 @@ class Fit:
 
     @property
     def _aim_mib(self) -> float:
-        shared_host = self._setup.card.is_cpu and not self._setup.settings.vram_limit
-        return self._ceiling_mib * (SOLVED_HOST_SHARE if shared_host else SOLVED_SHARE)
+        return self._ceiling_mib * self._solved_share
 
     def _placement(self, kind: str, demand: Demand) -> str:
-        layers = self._setup.target.layers
+        layers = self.model.target.layers
         if kind == "layers":
             count = self.model.most_gpu_layers(demand, self._aim_mib) or 0
             return "gpu" if count > layers else f"layers:{count}"
