@@ -1,17 +1,13 @@
 """tuner export"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tuner.cli import completion, options
-from tuner.cli.output import say
+from tuner.cli.output import STDOUT, deliver, say
 from tuner.core.errors import BadInput
-from tuner.core.paths import at_home
-
-STDOUT = Path("-")
 
 
 def export(
@@ -47,7 +43,7 @@ def export(
         if names and len(names) > 1:
             raise BadInput("Several studies give several files.", "Name their folder with --out-dir.")
         source = api.result(names[0] if names else None, storage) if flags is None else flags
-        deliver(api.export(source, format, row=row, key=key), output or STDOUT)
+        deliver({output or STDOUT: api.export(source, format, row=row, key=key)})
         return
     if output or row is not None or flags is not None:
         raise BadInput("--out-dir and --all write each study's recommendation.", "Leave out -o, --row and --flags.")
@@ -56,20 +52,4 @@ def export(
         say(f"The latest study of each GPU: {', '.join(result.study.name for result in results)}.")
     else:
         results = [api.result(name, storage) for name in names] if names else [api.result(None, storage)]
-    for name, text in files_by_gpu(results, format, key=key).items():
-        deliver(text, (out_dir or Path()) / name)
-
-
-def deliver(text: str, path: Path) -> None:
-    """As UTF-8 whatever the console's code page."""
-    data = text.encode(errors="surrogateescape")
-    if path == STDOUT:
-        sys.stdout.buffer.write(data)
-        return
-    path = at_home(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    except OSError as error:
-        raise BadInput(f"Cannot write {path}: {error.strerror}.", "Check the path and its permissions.") from error
-    say(f"Wrote {path}.")
+    deliver({(out_dir or Path()) / name: text for name, text in files_by_gpu(results, format, key=key).items()})

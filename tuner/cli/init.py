@@ -9,6 +9,7 @@ from tuner.cli import options
 from tuner.cli.given import settings_from
 from tuner.cli.output import say
 from tuner.core.errors import BadInput
+from tuner.core.files import write_files
 
 
 def init(
@@ -44,10 +45,7 @@ def init(
     secrets = secret_names(read_source(settings))
     if output.absolute().parent != Path.cwd():
         settings = settings.anchored(Path.cwd())
-    try:
-        output.write_text(study_file(settings), encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"Cannot write {output}: {error.strerror}.", "Give another --output.") from error
+    write_files({output: study_file(settings)})
     if secrets and settings.command:
         say(f"Secrets are left out of the file: {', '.join(secrets)}. For a gated download, export HF_TOKEN.")
     say(f"Wrote {output}. See what it would do with 'tuner optimize --plan'.")

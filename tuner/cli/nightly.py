@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import options
-from tuner.cli.export import STDOUT, deliver
 from tuner.cli.given import subject_from
-from tuner.cli.output import BAD_NEWS, print_json, say
+from tuner.cli.output import BAD_NEWS, STDOUT, deliver, print_json, say
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.paths import at_home
 
@@ -89,9 +88,8 @@ def nightly(
     from tuner.deliver.nightly.wording import NotRun
 
     entries = [_watch(context, study, shown=not to_stdout) for study in named]
-    for file, render in ((junit, render_junit), (markdown, render_markdown), (prometheus, render_prometheus)):
-        if file:
-            deliver(render(entries), file)
+    reports = ((junit, render_junit), (markdown, render_markdown), (prometheus, render_prometheus))
+    deliver({file: render(entries) for file, render in reports if file})
     if as_json:
         print_json(nightly_document(entries))
     codes = [one.error.exit_code if isinstance(one, NotRun) else BAD_NEWS * bool(one.night.findings) for one in entries]
@@ -130,9 +128,9 @@ def _emit(context: typer.Context, studies: Sequence[str | None], kind: Schedule)
     subjects = [subject_from(context, study) for study in studies]
     if kind == Schedule.CRONJOB:
         flags = ["--no-search"] * given["no_search"]
-        return deliver(schedule.cronjob(subjects, flags, given["tuner_image"], given["at"]), STDOUT)
+        return deliver({STDOUT: schedule.cronjob(subjects, flags, given["tuner_image"], given["at"])})
     command = [sys.executable, "-m", "tuner", "nightly", *filter(None, studies), *_as_typed(context), "--yes"]
-    return deliver(schedule.systemd_units(command, subjects, Path.cwd(), paths.home(), given["at"]), STDOUT)
+    return deliver({STDOUT: schedule.systemd_units(command, subjects, Path.cwd(), paths.home(), given["at"])})
 
 
 def _as_typed(context: typer.Context) -> list[str]:

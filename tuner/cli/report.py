@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli import options
-from tuner.cli.export import STDOUT, deliver
-from tuner.cli.output import print_json
+from tuner.cli.output import STDOUT, deliver, print_json
 from tuner.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -42,21 +41,25 @@ def report(
 
     if sum((markdown, as_json, html == STDOUT, csv == STDOUT)) > 1:
         raise BadInput("Standard output takes one format.", "Give one of --json, --markdown and a FILE of -.")
+    if html and html == csv:
+        raise BadInput(f"--html and --csv both name {html}.", "Give each its own file.")
     result = api.result(name, storage)
     nights = api.nightly_history(result.study.name, storage) if html or markdown else []
+    texts = {}
     if html:
         from tuner.deliver.report.html import render_page
 
-        deliver(render_page(result, nights), html)
+        texts[html] = render_page(result, nights)
     if csv:
         from tuner.deliver.report.csv import render_csv
 
-        deliver(render_csv(result), csv)
+        texts[csv] = render_csv(result)
     if markdown:
         from tuner.deliver.report.markdown import render_markdown
 
-        deliver(render_markdown(result, nights), STDOUT)
-    elif as_json or not (html or csv):
+        texts[STDOUT] = render_markdown(result, nights)
+    deliver(texts)
+    if as_json or not texts:
         show(result, as_json=as_json)
 
 
