@@ -29,9 +29,21 @@ def kinds(proof):
     return [finding.kind for finding in proof.findings]
 
 
+def left(proof):
+    return [one.check for one in proof.unchecked]
+
+
+def test_a_reference_that_dies_is_a_finding(tmp_path):
+    engine = ScriptedEngine(tmp_path, when({}, fault="oom-at-load"), when({"--spec-type": "ngram-mod"}, fault=""))
+    runner, base = engine.runner(FLAGS)
+    proof = prove(runner, base, base.config, TASKS, until=runner.testbed.now() + AMPLE_S)
+    assert kinds(proof) == ["out-of-memory"]
+    assert "without speculation" in proof.findings[0].message
+
+
 def test_a_sound_config_is_proved_in_two_launches(tmp_path):
     proof, runner = proved(tmp_path, "")
-    assert proof.findings == ()
+    assert proof.passed and 0.9 <= proof.filled_share < 1
     assert proof.notes == ("Under speculation, all 256 greedy tokens were the plain model's.",)
     assert 0.9 * 2048 <= proof.depth.filled_tokens < 2048
     assert proof.depth.prefill_tokens_per_s == pytest.approx(2000, rel=0.02)
@@ -64,7 +76,7 @@ def test_a_fault_is_found_and_named(tmp_path, fault, kind, words):
 def test_a_slow_spell_that_does_not_come_back_is_only_a_note(tmp_path, on_cpu):
     proof, _ = proved(tmp_path, "cycles-once", on_cpu=on_cpu)
     assert proof.findings == ()
-    assert "A second soak did not bear that out." in proof.notes[-1]
+    assert "A second soak did not bear that out." in proof.all_notes[-1]
 
 
 def test_a_throttled_soak_is_cut_short_and_taken_again(tmp_path):
@@ -87,7 +99,7 @@ def test_a_history_that_is_read_again_on_every_turn_is_reported(tmp_path, fault,
 def test_without_time_nothing_is_launched_and_nothing_is_claimed(tmp_path):
     proof, runner = proved(tmp_path, "dies-at-depth", seconds=0)
     assert (runner.launches, proof.depth, proof.findings) == ([], None, ())
-    assert "no time" in proof.notes[0]
+    assert (left(proof), proof.passed) == (["context", "steady-speed", "output"], False)
 
 
 def test_a_fill_that_runs_out_of_time_says_how_far_it_came(tmp_path, monkeypatch):
@@ -95,7 +107,7 @@ def test_a_fill_that_runs_out_of_time_says_how_far_it_came(tmp_path, monkeypatch
     clock = ScriptedClock(monkeypatch)
     proof = fill(runner, base.config, until=30)
     assert 1500 < proof.depth.filled_tokens < 3000
-    assert f"proved to {proof.depth.filled_tokens:,} tokens" in proof.notes[0]
+    assert f"proved to {proof.depth.filled_tokens:,} tokens" in proof.unchecked[0].message
     assert clock.now <= 30
 
 
@@ -106,7 +118,7 @@ def test_the_stages_shrink_to_the_time_on_offer(tmp_path, monkeypatch, seconds):
     proof = prove(runner, base, base.config, TASKS, until=seconds)
     assert clock.now <= 1.1 * seconds  # the last step cannot be cut short
     assert proof.depth and not proof.findings
-    assert any("not proved" in note or "proved to" in note for note in proof.notes) == (seconds < 60)
+    assert proof.passed == (seconds > 60)
 
 
 class TestKvQuality:

@@ -12,12 +12,12 @@ from tuner.measure.runner import Runner, Session
 from tuner.prove import drift
 from tuner.prove.depth import prove_depth
 from tuner.prove.pace import Pace
-from tuner.prove.proof import Proof
-from tuner.prove.quality import kv_quality, within
+from tuner.prove.proof import Check, Proof
+from tuner.prove.quality import kv_quality, prove_cache, within
 from tuner.prove.soak import reprocessed_prefix, soak
 from tuner.prove.steadiness import MIN_REQUESTS, growing_memory, judged, slowness, unsteady_speed, unsteady_twice
 
-__all__ = ["fill", "kv_quality", "prove", "reprocessed_prefix", "within"]
+__all__ = ["fill", "kv_quality", "prove", "prove_cache", "reprocessed_prefix", "within"]
 
 TEXTS_SHARE = 0.08  # of the time, for greedy texts under speculation
 PLAIN_COST = 2  # checking those takes this many times as long as writing them did
@@ -41,11 +41,12 @@ class _Progress:
 
 
 def prove(runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task], *, until: float) -> Proof:
-    """Stages shrink to end by `until`, on the testbed's clock. The notes say what that left unproved."""
+    """Stages shrink to end by `until`, on the testbed's clock. The proof says what that left unchecked."""
     now = runner.testbed.now
-    if now() >= until:
-        return Proof(notes=("There was no time to fill the context, to soak the config or to check its output.",))
     speculates = bool(chain(config.knobs["speculation"]))
+    if now() >= until:
+        why = "There was no time to fill the context, to soak the config or to check its output."
+        return Proof.without(Check.CONTEXT, Check.STEADY_SPEED, *[Check.OUTPUT] * speculates, why=why)
     progress = _Progress()
 
     def work(session: Session) -> None:
@@ -73,21 +74,14 @@ def prove(runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task],
     launch = runner.measure(config, Purpose.PROVE, work)
     if failed := _failure(launch, progress):
         return failed
-    parts = [progress.depth]
-    if speculates:
-        parts.append(_output(runner, base, config, progress.texts, until))
-    parts.append(_steadiness(runner, base, config, tasks, progress, until))
-    return Proof(
-        tuple(finding for part in parts for finding in part.findings),
-        tuple(note for part in parts for note in part.notes),
-        progress.depth.depth,
-    )
+    output = _output(runner, base, config, progress.texts, until) if speculates else Proof()
+    return progress.depth + output + _steadiness(runner, base, config, tasks, progress, until)
 
 
 def fill(runner: Runner, config: Config, *, until: float) -> Proof:
     """Depth alone."""
     if runner.testbed.now() >= until:
-        return Proof(notes=("There was no time to fill the context.",))
+        return Proof.without(Check.CONTEXT, why="There was no time to fill the context.")
     progress = _Progress()
 
     def work(session: Session) -> None:
@@ -120,8 +114,7 @@ def _failure(launch: Launch, progress: _Progress) -> Proof | None:
 
 def _output(runner: Runner, base: Baseline, config: Config, texts: Sequence[drift.Text], until: float) -> Proof:
     if not any(text.drafted for text in texts):
-        why = "nothing was drafted on its prompts" if texts else "there was no time"
-        return Proof(notes=(f"Output under speculation was not checked: {why}.",))
+        return drift.unchecked("nothing was drafted on its prompts" if texts else "there was no time")
     comparisons = []
     launch = runner.measure(
         base.render({**config.knobs, "speculation": "none"}),
@@ -129,7 +122,8 @@ def _output(runner: Runner, base: Baseline, config: Config, texts: Sequence[drif
         lambda session: comparisons.append(drift.compare(session, texts, runner.testbed.now, until)),
     )
     if launch.outcome != Outcome.OK:
-        return Proof(notes=(f"Output under speculation was not checked: without it, {launch.message}",))
+        message = f"The launch without speculation, which its output is checked against, failed. {launch.message}"
+        return Proof((Finding(str(launch.outcome), message),))
     return drift.judge(comparisons[-1])
 
 
@@ -140,12 +134,13 @@ def _steadiness(
     on_cpu = runner.testbed.card.is_cpu
     cache_mib = _prompt_cache_mib(base, config) if on_cpu else 0
     series = slowness(progress.soaked)
-    notes = tuple(filter(None, [reprocessed_prefix(progress.soaked)]))
+    proof = Proof(notes=tuple(filter(None, [reprocessed_prefix(progress.soaked)])))
     if len(judged(series)) < MIN_REQUESTS:
-        notes += (f"Steady speed was not proved: the soak had {len(judged(series))} comparable requests.",)
+        why = f"Steady speed was not proved: the soak had {len(judged(series))} comparable requests."
+        proof += Proof.without(Check.STEADY_SPEED, why=why)
     speed, memory = unsteady_speed(series), growing_memory(progress.soaked, cache_mib)
     if not speed and not memory:
-        return Proof(notes=notes)
+        return proof
     asked = {sample.request_id for sample in progress.soaked}
     served = [task for task in tasks if task[0].id in asked]
     again: list[Sample] = []
@@ -166,10 +161,10 @@ def _steadiness(
     else:
         confirmed = (None if on_cpu else speed, memory)
         doubt = "There was no time for a second soak, and other programs may be the cause."
-    notes += tuple(
-        f"{seen.message} {doubt}" for seen, found in zip((speed, memory), confirmed, strict=True) if seen and not found
-    )
-    return Proof(tuple(filter(None, confirmed)), notes)
+    for seen, found in zip((speed, memory), confirmed, strict=True):
+        if seen:
+            proof += Proof((found,)) if found else Proof.without(Check.STEADY_SPEED, why=f"{seen.message} {doubt}")
+    return proof
 
 
 def _prompt_cache_mib(base: Baseline, config: Config) -> float:

@@ -10,7 +10,7 @@ from tuner.measure.server import Unservable
 from tuner.prove.image import IMAGE_TOKENS, large_image
 from tuner.prove.long_prompt import Clock, Ids, Template, filler_of, read_in, story_of, user_request
 from tuner.prove.pace import Pace
-from tuner.prove.proof import Depth, Proof
+from tuner.prove.proof import Check, Depth, Proof
 
 PROVED_SHARE = 0.9
 SPARE_TOKENS = 512  # left free for the replies at depth
@@ -31,7 +31,7 @@ def prove_depth(session: Session, now: Clock, until: float) -> Proof:
         REPLY_SHARE * (until - now()), MIN_REPLY_TOKENS, MAX_REPLY_TOKENS
     )
     if now() + 2 * Pace.of(session.samples).seconds(CUE_TOKENS, reply_tokens) > until:
-        return Proof(notes=(unfilled(context),))
+        return _unfilled(context)
     template = Template.of(server)
     text, ids = filler_of(server, target)
     story = story_of(server)
@@ -51,33 +51,36 @@ def prove_depth(session: Session, now: Clock, until: float) -> Proof:
     first = len(session.samples)
     lengths = read_in(session, "fill", body, now, last_step_by)
     if not lengths or empty is None:
-        return Proof(notes=(unfilled(context),))
+        return _unfilled(context)
     steps = [sample.reply for sample in session.samples[first:]]
     prompt = body[: lengths[-1]] + template.closing
     deep = _decode(session, "deep", prompt, cues[ATTEMPTS:], reply_tokens, reuse=True)
     filled = len(prompt) + CUE_TOKENS
     if deep is None:
-        return Proof(notes=(unfilled(context),))
+        return _unfilled(context)
     if _is_nonsense(deep) and not _is_nonsense(empty):
         raise Failure(Outcome.BAD_OUTPUT, f"At that depth the model writes only {deep.text[:40]!r}.")
-    notes = []
+    proof = Proof()
     if filled < needed:
-        notes.append(f"The context of {context:,} was proved to {filled:,} tokens: there was no time to fill it.")
+        why = f"The context of {context:,} was proved to {filled:,} tokens: there was no time to fill it."
+        proof += Proof.without(Check.CONTEXT, why=why)
     if server.startup.sees_images:
         tokens = min(lengths[-1], max(context - IMAGE_TOKENS - SPARE_TOKENS, 0))
-        notes += _show_image(session, text[: len(text) * tokens // len(ids)])
+        proof += _show_image(session, text[: len(text) * tokens // len(ids)])
     depth = Depth(
         filled_tokens=filled,
         prefill_tokens_per_s=_rate(sum(one.prompt_tokens for one in steps), sum(one.prompt_ms for one in steps)),
         decode_tokens_per_s=decode_rate(deep),
         empty_decode_tokens_per_s=decode_rate(empty),
         peak_memory_mib=server.peak_memory_mib(),
+        context_tokens=context,
     )
-    return Proof(notes=tuple(notes), depth=depth)
+    return proof + Proof(depth=depth)
 
 
-def unfilled(context_tokens: int) -> str:
-    return f"The context of {context_tokens:,} tokens was not proved: there was no time or no room to decode from it."
+def _unfilled(context_tokens: int) -> Proof:
+    why = f"The context of {context_tokens:,} tokens was not proved: there was no time or no room to decode from it."
+    return Proof.without(Check.CONTEXT, why=why)
 
 
 def _decode(
@@ -105,7 +108,7 @@ def _is_nonsense(reply: Reply) -> bool:
     return is_garbage(reply.text) or (len(ids) >= MIN_REPLY_TOKENS and len(set(ids)) <= STUTTER_DISTINCT_TOKENS)
 
 
-def _show_image(session: Session, text: str) -> list[str]:
+def _show_image(session: Session, text: str) -> Proof:
     """The text is the start of what was filled in, so the server has it cached."""
     content = [
         {"type": "text", "text": text},
@@ -115,10 +118,10 @@ def _show_image(session: Session, text: str) -> list[str]:
     try:
         session.ask(user_request("image", content, MIN_REPLY_TOKENS, continues=True))
     except Unservable as reason:
-        return [f"A large image was not proved: {reason}."]
+        return Proof.without(Check.IMAGE, why=f"A large image was not proved: {reason}.")
     except Failure as failure:
         raise Failure(failure.outcome, f"It was sent a large image. {failure.message}") from failure
-    return []
+    return Proof()
 
 
 def decode_rate(reply: Reply) -> float:

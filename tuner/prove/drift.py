@@ -11,7 +11,7 @@ from tuner.core.records import Finding
 from tuner.measure.runner import Session
 from tuner.prove.long_prompt import Clock, Ids, Template, story_of
 from tuner.prove.pace import Pace
-from tuner.prove.proof import Proof
+from tuner.prove.proof import Check, Proof
 
 TEXTS = 4
 MIN_TEXT_TOKENS, MAX_TEXT_TOKENS = 24, 64
@@ -95,7 +95,7 @@ def judge(comparison: Comparison) -> Proof:
         )
         return Proof(findings=(Finding("drift", message),))
     if not comparison.tokens:
-        return Proof(notes=("Output under speculation was not checked: the server gave no probabilities.",))
+        return unchecked("the server gave no probabilities")
     if not comparison.gaps:
         return Proof(notes=(f"Under speculation, all {comparison.tokens} greedy tokens were the plain model's.",))
     note = (
@@ -103,6 +103,10 @@ def judge(comparison: Comparison) -> Proof:
         f"model's, by up to {max(comparison.gaps):.2f} nats; rounding explains {comparison.threshold:.2f}."
     )
     return Proof(notes=(note,))
+
+
+def unchecked(why: str) -> Proof:
+    return Proof.without(Check.OUTPUT, why=f"Output under speculation was not checked: {why}.")
 
 
 def _follow(plain: Session, text: Text) -> list[tuple[int, Logprobs]]:

@@ -1,8 +1,27 @@
 """What the checks found out about one config."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from tuner.core.records import Finding
+
+
+class Check(StrEnum):
+    """What a proof vouches for."""
+
+    CONTEXT = "context"
+    IMAGE = "image"
+    STEADY_SPEED = "steady-speed"
+    OUTPUT = "output"
+    KV_QUALITY = "kv-quality"
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A check that was left out or cut short. It is no finding, and no pass either."""
+
+    check: Check
+    message: str
 
 
 @dataclass(frozen=True)
@@ -14,6 +33,7 @@ class Depth:
     decode_tokens_per_s: float
     empty_decode_tokens_per_s: float
     peak_memory_mib: float
+    context_tokens: int | None = None  # what there was to fill; version 0.1.0 did not store it
 
 
 @dataclass(frozen=True)
@@ -32,5 +52,33 @@ class Quality:
 @dataclass(frozen=True)
 class Proof:
     findings: tuple[Finding, ...] = ()  # each one rules the config out
-    notes: tuple[str, ...] = ()  # remarks, and what was not proved
+    notes: tuple[str, ...] = ()  # remarks, which ask for no further check
     depth: Depth | None = None
+    unchecked: tuple[Unchecked, ...] = ()
+
+    @classmethod
+    def without(cls, *checks: Check, why: str) -> "Proof":
+        return cls(unchecked=tuple(Unchecked(check, why) for check in checks))
+
+    def __add__(self, other: "Proof") -> "Proof":
+        return Proof(
+            self.findings + other.findings,
+            self.notes + other.notes,
+            self.depth or other.depth,
+            self.unchecked + other.unchecked,
+        )
+
+    @property
+    def passed(self) -> bool:
+        return not self.findings and not self.unchecked
+
+    @property
+    def filled_share(self) -> float:
+        """Of the context."""
+        depth = self.depth
+        return depth.filled_tokens / depth.context_tokens if depth and depth.context_tokens else 0.0
+
+    @property
+    def all_notes(self) -> tuple[str, ...]:
+        """The remarks, then why each check was not made."""
+        return (*self.notes, *dict.fromkeys(one.message for one in self.unchecked))

@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass
 from random import Random
 from statistics import fmean
 
-from tuner.core.history import Purpose
-from tuner.core.records import Config, Outcome
+from tuner.core.history import Launch, Purpose
+from tuner.core.records import Config, Finding, Outcome
 from tuner.describe.knobs import Baseline
 from tuner.measure.runner import Runner, Session
 from tuner.measure.server import Server
 from tuner.prove.long_prompt import Clock, Ids, Template, filler_of, read_in, story_of
 from tuner.prove.pace import Pace
-from tuner.prove.proof import Quality
+from tuner.prove.proof import Check, Proof, Quality
 from tuner.store.store import Store
 
 MAX_CONTEXT_TOKENS = 32768
@@ -59,9 +59,39 @@ def kv_quality(
     runner: Runner, base: Baseline, config: Config, kv_types: Sequence[str], *, store: Store, model: str, until: float
 ) -> dict[str, Quality]:
     """All against one reference, itself included, at one depth. Types that fail or find no time are left out."""
+    return _recalled_or_measured(_Sitting(runner), base, config, kv_types, store, model, until)
+
+
+def prove_cache(
+    runner: Runner, base: Baseline, config: Config, max_loss: float | None, *, store: Store, model: str, until: float
+) -> tuple[Proof, Quality | None]:
+    """What the config's own cache type loses. A more precise type that does not fit gives way to the next."""
+    kv_type, sitting = str(config.knobs["kv_type"]), _Sitting(runner)
+    found = _recalled_or_measured(sitting, base, config, [kv_type], store, model, until)
+    own = found.get(kv_type)
+    for launch in sitting.failed:
+        tried = launch.config.knobs["kv_type"]
+        if tried == kv_type or launch.outcome in (Outcome.CRASH, Outcome.HANG):
+            message = f"The launch that measures the quality of the {tried} cache failed. {launch.message}"
+            return Proof((Finding(str(launch.outcome), message),)), own
+    if own is None or own.reference == kv_type:
+        why = "no more precise type fits" if own else "there was no time or no room"
+        return Proof.without(Check.KV_QUALITY, why=f"The quality of the {kv_type} cache was not measured: {why}."), own
+    if max_loss is None or within(own, found[own.reference], max_loss):
+        return Proof(), own
+    message = (
+        f"Against {own.reference}, the {kv_type} cache diverges by {own.divergence:.4f} nats and recalls "
+        f"{own.recall:.0%} of the facts for its {own.reference_recall:.0%}. --max-quality-loss is {max_loss:g}."
+    )
+    return Proof((Finding("kv-quality", message),)), own
+
+
+def _recalled_or_measured(
+    sitting: "_Sitting", base: Baseline, config: Config, kv_types: Sequence[str], store: Store, model: str, until: float
+) -> dict[str, Quality]:
     key = f"kv-quality/{model}/{base.engine.dialect.name}"
     remembered = (model and store.recall(key)) or []
-    offered_s = until - runner.testbed.now()
+    offered_s = until - sitting.now()
 
     def merit(record: Mapping[str, Sequence[Mapping[str, object]]]) -> tuple[int, object]:
         qualities = record["qualities"]
@@ -70,7 +100,7 @@ def kv_quality(
     best = max(remembered, key=merit, default=None)
     complete = best and merit(best)[0] == len(set(kv_types))
     if not (best and complete) or (best["cut_short"] and offered_s > REMEASURE_TIME_FACTOR * best["offered_s"]):
-        qualities, cut_short = _measure(runner, base, config, kv_types, until)
+        qualities, cut_short = _measure(sitting, base, config, kv_types, until)
         if qualities:
             remembered.append(
                 {"qualities": list(map(asdict, qualities)), "cut_short": cut_short, "offered_s": offered_s}
@@ -94,14 +124,13 @@ def divergence(reference: Mapping[int, float], other: Mapping[int, float]) -> fl
 
 
 def _measure(
-    runner: Runner, base: Baseline, config: Config, kv_types: Sequence[str], until: float
+    sitting: "_Sitting", base: Baseline, config: Config, kv_types: Sequence[str], until: float
 ) -> tuple[list[Quality], bool]:
-    now = runner.testbed.now
+    now = sitting.now
     knobs = {**config.knobs, "speculation": "none"}
     if "context" in knobs:
         knobs["context"] = min(int(knobs["context"]), MAX_CONTEXT_TOKENS)
     by_precision = sorted({"q8_0", *kv_types} - {"f16"}, key=lambda name: (-sum(base.engine.kv_bits(name)), name))
-    sitting = _Sitting(runner)
     waiting = list(dict.fromkeys(kv_types))
     for reference in ("f16", *by_precision):
         waiting = [name for name in waiting if name != reference]
@@ -127,6 +156,8 @@ class _Sitting:
     def __init__(self, runner: Runner) -> None:
         self.exam: Exam | None = None
         self.cost_s = 0.0
+        self.failed: list[Launch] = []
+        self.now = runner.testbed.now
         self._runner = runner
 
     def sit(self, config: Config, until: float) -> Answers | None:
@@ -135,13 +166,15 @@ class _Sitting:
         def work(session: Session) -> None:
             if self.exam:
                 for index, length in enumerate(self.exam.steps):
-                    if self._runner.testbed.now() > until:
+                    if self.now() > until:
                         return
                     session.complete("quality", self.exam.text[:length], 1, reuse=index > 0)
-            if exam := self.exam or _set_exam(session, self._runner.testbed.now, until):
+            if exam := self.exam or _set_exam(session, self.now, until):
                 results.append((exam, _answer(session, exam)))
 
         launch = self._runner.measure(config, Purpose.QUALITY, work)
+        if launch.outcome != Outcome.OK:
+            self.failed.append(launch)
         if launch.outcome != Outcome.OK or not results or not any(results[-1][1].logprobs):
             return None
         (self.exam, answers), self.cost_s = results[-1], launch.total_s

@@ -19,6 +19,7 @@ from tuner.measure.runner import ALWAYS_DRAFTING
 from tuner.prove.checks import reprocessed_prefix
 from tuner.prove.confirm import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure, interleave
 from tuner.prove.figures import decode_speedup, figures, paired, prefill_speedup
+from tuner.prove.proof import Unchecked
 from tuner.prove.tradeoffs import Arm
 from tuner.setup import engines
 from tuner.setup.prepare import beside, prepared
@@ -55,6 +56,7 @@ class Assessment:
     other: Measured | None = None
     decode_speedup: Interval | None = None  # these two, like the row's speedup, are of `own` over `other`
     prefill_speedup: Interval | None = None
+    unchecked: tuple[Unchecked, ...] = ()
 
     @property
     def stored(self) -> dict[str, object]:

@@ -12,7 +12,7 @@ from tuner.predict.buffers import CONTEXT_STEP
 from tuner.prove import checks, tradeoffs
 from tuner.prove.confirm import MIN_ROUNDS, Schedule, failure, interleave, more_flawed, schedule, winners
 from tuner.prove.figures import paired_ratios
-from tuner.prove.proof import Proof
+from tuner.prove.proof import Check, Proof
 from tuner.prove.requirements import Requirements
 from tuner.prove.tradeoffs import Arm
 from tuner.search.state import SearchState
@@ -206,7 +206,7 @@ class Concluding:
 
     def _prove(self, config: Config, until: float) -> Proof:
         if self._state.setup.replay:
-            return self._record(config, Proof(notes=(NOT_RECORDED,)))
+            return self._record(config, Proof.without(*Check, why=NOT_RECORDED))
         self._tell("prove", f"Soaking, filling and checking the output of {self._label(config)}.")
         tasks = self._prompts.soak(self._seed, SOAK_TASKS)
         return self._record(config, checks.prove(self._runner, self._base, config, tasks, until=until))

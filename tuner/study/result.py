@@ -137,7 +137,7 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
         gain_over_no_speculation=paired(best, plain) if best and plain and plain is not best else None,
         front=tuple(recommended if recommended and arm is best else row(arm) for arm in on_front),
         trials=tuple(trials),
-        notes=(*conclusion.notes, *(proof.notes if proof else ())),
+        notes=(*conclusion.notes, *(proof.all_notes if proof else ())),
         quality=tuple(conclusion.quality.values()),
         unconfirmed=tuple(make_row(arm, conclusion, None, (), confirmed=False) for arm in spare),
     )

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 
 from tuner.core.history import Purpose
-from tuner.core.records import Finding, Outcome
+from tuner.core.records import Outcome
 from tuner.describe.engine import kv_pair
 from tuner.describe.knobs import UNQUANTIZED
 from tuner.measure.runner import Session
@@ -63,27 +62,21 @@ def _check(study: str, side: Side, store: Store, tell: Callable[[str], None]) ->
         if quantized and not proof.findings:
             tell(f"Measuring what the {kv_type} cache loses.")
             model = side.setup.target.fingerprint
-            quality = checks.kv_quality(
-                side.runner, side.setup.baseline, config, [kv_type], store=store, model=model, until=until
+            cache, own = checks.prove_cache(
+                side.runner,
+                side.setup.baseline,
+                config,
+                settings.max_quality_loss,
+                store=store,
+                model=model,
+                until=until,
             )
-            proof = _with_quality(proof, quality, kv_type, settings.max_quality_loss)
+            proof, quality = proof + cache, {kv_type: own} if own else {}
     conclusion = Conclusion(
         verdict=Verdict.UNFINISHED, checked=[Checked(argv=config.argv, proof=proof)], quality=quality
     )
     row = make_row([launch], conclusion, None, (), confirmed=True) if launch.counted else None
-    notes = (*side.notes(), *(prompts.sizing.notes(prompts.workload) if prompts else ()), *proof.notes)
-    return Assessment(study, testbed.card, Measured(config, testbed.identity, row), proof.findings, notes)
-
-
-def _with_quality(proof: Proof, quality: dict[str, Quality], kv_type: str, max_loss: float | None) -> Proof:
-    own = quality.get(kv_type)
-    if own is None or own.reference == kv_type:
-        why = "no more precise type fits" if own else "there was no time or no room"
-        return replace(proof, notes=(*proof.notes, f"The quality of the {kv_type} cache was not measured: {why}."))
-    if max_loss is None or checks.within(own, quality[own.reference], max_loss):
-        return proof
-    message = (
-        f"Against {own.reference}, the {kv_type} cache diverges by {own.divergence:.4f} nats and recalls "
-        f"{own.recall:.0%} of the facts for its {own.reference_recall:.0%}. --max-quality-loss is {max_loss:g}."
+    notes = (*side.notes(), *(prompts.sizing.notes(prompts.workload) if prompts else ()), *proof.all_notes)
+    return Assessment(
+        study, testbed.card, Measured(config, testbed.identity, row), proof.findings, notes, unchecked=proof.unchecked
     )
-    return replace(proof, findings=(Finding("kv-quality", message),))

@@ -1,6 +1,5 @@
 """Nights as JUnit XML: a suite for each study, and a case for each check."""
 
-import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -17,6 +16,7 @@ CASES = {
     "memory": ("memory", "growing-memory"),
     "context": ("context", "depth"),
     "output": ("drift", "bad-output"),
+    "steady-speed": ("cycles", "decay"),
 }
 COMPARED = ("decode-speed", "prefill-speed", "acceptance")
 
@@ -56,6 +56,4 @@ def _why_skipped(check: str, night: Night) -> str:
         return "Another check failed first."
     if check in COMPARED and night.status in (Status.REFERENCE, Status.NOISY):
         return night.explanation
-    if check == "output":
-        return next((note for note in night.notes if re.search("not checked|check its output", note)), "")
-    return "There was no time to fill the context." if check == "context" and night.depth is None else ""
+    return " ".join(one.message for one in night.unchecked if one.check == check)

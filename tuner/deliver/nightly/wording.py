@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tuner.core.errors import TunerError
 from tuner.core.text import many
-from tuner.deliver.report.wording import ratio
+from tuner.deliver.report.wording import ratio, unchecked
 from tuner.study.nightly import Night, Status
 from tuner.study.nightly.judge import change
 from tuner.study.nightly.watch import Watched
@@ -13,7 +13,7 @@ INTERVALS = "Intervals are 99.5%, since a watch makes many comparisons."
 _VERDICTS = {
     Status.REFERENCE: "This night is the reference",
     Status.OK: "No regression",
-    Status.NOISY: "A noisy night: no regression was shown",
+    Status.NOISY: "This night was too noisy to judge its speed",
     Status.REGRESSION: "Regression",
     Status.FAILED: "Failed",
 }
@@ -32,7 +32,14 @@ Entry = Watched | NotRun
 
 def headline(night: Night) -> str:
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in night.findings))
-    return f"{_VERDICTS[night.status]}{': ' if kinds else ''}{kinds}."
+    verdict = _VERDICTS[night.status]
+    if kinds:
+        return f"{verdict}: {kinds}."
+    return (
+        f"{verdict}, {'but' if night.is_good else 'and'} {unchecked(night.unchecked)}"
+        if night.unchecked
+        else f"{verdict}."
+    )
 
 
 def columns(night: Night) -> tuple[str, ...]:

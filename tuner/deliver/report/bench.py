@@ -19,6 +19,7 @@ def assessment_document(assessment: Assessment) -> dict[str, Any]:
         "engine": assessment.own.engine,
         "config": measured_document(assessment.own),
         "findings": [asdict(finding) for finding in assessment.findings],
+        "unchecked": [asdict(one) for one in assessment.unchecked],
         "notes": assessment.notes,
     }
     if other := assessment.other:
@@ -62,6 +63,9 @@ def print_verify(assessment: Assessment) -> None:
     if assessment.findings or not row:
         return _print_end(assessment, f"Failed: {', '.join(finding.kind for finding in assessment.findings)}.")
     proved = f"{row.proved_context_tokens:,} of {row.figures.context_tokens:,}"
+    if assessment.unchecked:
+        left = wording.unchecked(assessment.unchecked)
+        return _print_end(assessment, f"No finding, but {left} Its context was proved to {proved} tokens.")
     return _print_end(assessment, f"Passed, with its context proved to {proved} tokens.")
 
 

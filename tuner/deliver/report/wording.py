@@ -9,6 +9,7 @@ from tuner.core.records import Knobs, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deliver.report.excerpts import shareable
+from tuner.prove.proof import Check, Unchecked
 from tuner.setup.progress import label
 from tuner.study.conclusion import Verdict
 from tuner.study.nightly import Night
@@ -21,6 +22,13 @@ FULL_SHARE = 0.9  # of a context, filled and decoded from, proves it
 QUALITY_COLUMNS = ("Cache type", "Against", "Depth, tokens", "Divergence, nats", "Same top token", "Facts recalled")
 NIGHT_COLUMNS = ("Night", "Status", "Decode t/s", "Prefill t/s", "Accepted", "Peak MiB", "Engine", "What changed")
 NIGHTS_LISTED = 14
+CHECK_NAMES = {
+    Check.CONTEXT: "the full context",
+    Check.IMAGE: "a large image",
+    Check.STEADY_SPEED: "steady speed",
+    Check.OUTPUT: "the output under speculation",
+    Check.KV_QUALITY: "the quality of the KV cache",
+}
 KNOB_NAMES = {
     "speculation": "Type of speculation",
     "draft_max": "Longest draft",
@@ -77,6 +85,11 @@ def context(row: Row) -> str:
     return f"{tokens:,}" + ("" if proved >= FULL_SHARE * tokens else f" (proved to {proved:,})")
 
 
+def unchecked(left: Sequence[Unchecked]) -> str:
+    """The end of a sentence."""
+    return f"this was not checked: {', '.join(dict.fromkeys(CHECK_NAMES[one.check] for one in left))}."
+
+
 def subject(result: Result) -> str:
     info = result.run.info
     replayed = ", replayed from a recording" if info.replay else ""
@@ -96,6 +109,9 @@ def headline(result: Result) -> str:
     gain = f"{ratio(row.speedup)} your current config" if row.speedup else "the quickest config that holds"
     if result.gain_over_no_speculation and result.no_speculation != result.baseline:
         gain += f", and {ratio(result.gain_over_no_speculation)} no speculation"
+    tokens, proved = row.figures.context_tokens, row.proved_context_tokens
+    if proved < FULL_SHARE * tokens:
+        gain += f". Only {proved / tokens:.0%} of its context was proved: {proved:,} of {tokens:,} tokens"
     return f"{result.reason} Recommended: {gain}.".strip()
 
 

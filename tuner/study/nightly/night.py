@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from tuner.core.history import Study
 from tuner.core.records import Finding
 from tuner.core.statistics import Interval
-from tuner.prove.proof import Depth
+from tuner.prove.proof import Depth, Unchecked
 from tuner.setup.sizing import Sizing
 from tuner.store.store import Store
 from tuner.study.conclusion import Argv
@@ -77,6 +77,7 @@ class Night(_Frozen):
 
     comparisons: tuple[Comparison, ...] = ()
     findings: tuple[Finding, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
     explanation: str = ""
     notes: tuple[str, ...] = ()
     offer: Offer | None = None

@@ -128,7 +128,7 @@ class _Tonight:
         self._tell("Soaking it, filling its context and checking its output.")
         tasks = prompts.soak(side.setup.settings.seed, SOAK_TASKS)
         proof = checks.prove(side.runner, side.setup.baseline, side.config, tasks, until=self._until)
-        night = night.model_copy(update={"depth": proof.depth})
+        night = night.model_copy(update={"depth": proof.depth, "unchecked": proof.unchecked})
         if findings := [*proof.findings, *side.too_small(launches[0])]:
             return self._failed(night, findings, proof)
         if history:
@@ -141,7 +141,7 @@ class _Tonight:
                 f"The reference has only {many(longest, 'round')}, so only large losses can show. "
                 "Take it again with --accept and a larger --budget."
             )
-        return night.model_copy(update={**vars(found), "notes": (*side.notes(), *self._notes, *proof.notes)})
+        return night.model_copy(update={**vars(found), "notes": (*side.notes(), *self._notes, *proof.all_notes)})
 
     def with_offer(self, night: Night) -> Night:
         left_s = self._until - self._testbed.now()
@@ -227,7 +227,7 @@ class _Tonight:
     def _failed(self, night: Night, findings: Sequence[Finding], proof: Proof | None = None) -> Night:
         good = [one for one in self._history if one.is_good]
         why = judge.what_differs(night.surroundings, good[-1].surroundings) if good else "It has no good night yet."
-        notes = (*self._side.notes(), *self._notes, *(proof.notes if proof else ()))
+        notes = (*self._side.notes(), *self._notes, *(proof.all_notes if proof else ()))
         return night.model_copy(update={"findings": tuple(findings), "explanation": why, "notes": notes})
 
     def _why_reference(self, night: Night) -> str:
