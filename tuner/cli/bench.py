@@ -11,32 +11,10 @@ from tuner.cli.output import BAD_NEWS, print_json
 AGAINST = "Flags to set over the first config or a whole command, in quotes; a binary, a conda-forge build or an image."
 
 
+@options.with_settings(options.MEASURING, name=options.Recommended, storage=options.Storage)
 def bench(
     context: typer.Context,
     study: options.StudyFile = None,
-    gpu: options.Gpu = None,
-    workload: options.Workload = None,
-    command: options.Command = None,
-    source: options.Source = None,
-    select: options.Select = None,
-    values: options.Values = None,
-    sets: options.Sets = None,
-    pause: options.Pause = None,
-    model: options.Model = None,
-    draft: options.Draft = None,
-    engine: options.Engine = None,
-    binary: options.Binary = None,
-    image: options.Image = None,
-    launcher: options.Launcher = None,
-    namespace: options.Namespace = None,
-    budget: options.Budget = None,
-    min_context: options.MinContext = None,
-    vram_limit: options.VramLimit = None,
-    reply_tokens: options.ReplyTokens = None,
-    session_tokens: options.SessionTokens = None,
-    name: options.Recommended = None,
-    storage: options.Storage = None,
-    seed: options.Seed = None,
     against: Annotated[str | None, typer.Option(help=AGAINST, metavar="OTHER")] = None,
     rounds: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Launches of each. By default, until the interval is tight.")

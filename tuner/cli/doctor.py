@@ -8,15 +8,10 @@ from tuner.cli.output import print_json
 from tuner.core.errors import CannotRun
 
 
+@options.with_settings(options.ENGINE, storage=options.Storage)
 def doctor(
     context: typer.Context,
     study: options.StudyFile = None,
-    gpu: options.Gpu = None,
-    engine: options.Engine = None,
-    binary: options.Binary = None,
-    image: options.Image = None,
-    launcher: options.Launcher = None,
-    storage: options.Storage = None,
     as_json: options.Json = False,
 ) -> None:
     """Check the GPU, the engine, the storage and the launchers. Each problem comes with its remedy."""

@@ -12,26 +12,10 @@ from tuner.core.errors import BadInput
 from tuner.core.files import write_files
 
 
+@options.with_settings(options.SERVER, options.TRAFFIC, options.LIMITS, space=options.Space)
 def init(
     context: typer.Context,
     study: Annotated[str | None, typer.Argument(help="A preset to start from.", metavar="PRESET")] = None,
-    command: options.Command = None,
-    source: options.Source = None,
-    select: options.Select = None,
-    values: options.Values = None,
-    sets: options.Sets = None,
-    model: options.Model = None,
-    draft: options.Draft = None,
-    gpu: options.Gpu = None,
-    workload: options.Workload = None,
-    engine: options.Engine = None,
-    binary: options.Binary = None,
-    image: options.Image = None,
-    launcher: options.Launcher = None,
-    space: options.Space = None,
-    budget: options.Budget = None,
-    min_context: options.MinContext = None,
-    vram_limit: options.VramLimit = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("tuner.yaml"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:

@@ -23,38 +23,13 @@ class Schedule(StrEnum):
     SYSTEMD = "systemd"
 
 
+@options.with_settings(options.MEASURING, options.SEARCH, storage=options.Storage)
 def nightly(
     context: typer.Context,
     studies: Annotated[
         list[str] | None, typer.Argument(help="YAML files or presets. By default ./tuner.yaml.", metavar="[STUDY]...")
     ] = None,
     name: options.Recommended = None,
-    gpu: options.Gpu = None,
-    workload: options.Workload = None,
-    command: options.Command = None,
-    source: options.Source = None,
-    select: options.Select = None,
-    values: options.Values = None,
-    sets: options.Sets = None,
-    pause: options.Pause = None,
-    model: options.Model = None,
-    draft: options.Draft = None,
-    engine: options.Engine = None,
-    binary: options.Binary = None,
-    image: options.Image = None,
-    launcher: options.Launcher = None,
-    namespace: options.Namespace = None,
-    space: options.Space = None,
-    sampler: options.Sampler = None,
-    budget: options.Budget = None,
-    trials: options.Trials = None,
-    min_context: options.MinContext = None,
-    vram_limit: options.VramLimit = None,
-    max_quality_loss: options.MaxQualityLoss = None,
-    reply_tokens: options.ReplyTokens = None,
-    session_tokens: options.SessionTokens = None,
-    storage: options.Storage = None,
-    seed: options.Seed = None,
     accept: Annotated[bool, typer.Option("--accept", help="Make what tonight measures the reference.")] = False,
     no_search: Annotated[bool, typer.Option("--no-search", help="End after the checks.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML.", metavar="FILE")] = None,

@@ -14,36 +14,10 @@ if TYPE_CHECKING:
     from tuner.study.result import Result
 
 
+@options.with_settings(options.MEASURING, options.SEARCH, name=options.Name, storage=options.Storage)
 def optimize(
     context: typer.Context,
     study: options.StudyFile = None,
-    gpu: options.Gpu = None,
-    workload: options.Workload = None,
-    command: options.Command = None,
-    source: options.Source = None,
-    select: options.Select = None,
-    values: options.Values = None,
-    sets: options.Sets = None,
-    pause: options.Pause = None,
-    model: options.Model = None,
-    draft: options.Draft = None,
-    engine: options.Engine = None,
-    binary: options.Binary = None,
-    image: options.Image = None,
-    launcher: options.Launcher = None,
-    namespace: options.Namespace = None,
-    space: options.Space = None,
-    sampler: options.Sampler = None,
-    budget: options.Budget = None,
-    trials: options.Trials = None,
-    min_context: options.MinContext = None,
-    vram_limit: options.VramLimit = None,
-    max_quality_loss: options.MaxQualityLoss = None,
-    reply_tokens: options.ReplyTokens = None,
-    session_tokens: options.SessionTokens = None,
-    name: options.Name = None,
-    storage: options.Storage = None,
-    seed: options.Seed = None,
     replay: Annotated[str | None, typer.Option(help="Search a recording in place of a server.", metavar="FILE")] = None,
     plan: Annotated[
         bool, typer.Option("--plan", help="Launch nothing: show the space, what fits, and the time.")

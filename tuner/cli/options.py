@@ -1,7 +1,9 @@
 """Options that several commands share. Each is named as the study file's key that it overrides."""
 
-from collections.abc import Callable
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
 
 import typer
 
@@ -83,3 +85,34 @@ Seed = Annotated[int | None, _text("Seeds the sampler and the replies.", metavar
 Row = Annotated[int | None, _text("A row of the front, in place of the recommendation.", metavar="N")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Download what is missing without asking.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to standard error.")]
+
+# Groups of settings, by their fields in Settings. An option added here reaches every command that takes its group.
+DEPLOYMENT = {"command": Command, "source": Source, "select": Select, "values": Values, "sets": Sets}
+MODELS = {"model": Model, "draft": Draft}
+ENGINE = {"gpu": Gpu, "engine": Engine, "binary": Binary, "image": Image, "launcher": Launcher}
+SERVER = {**DEPLOYMENT, **MODELS, **ENGINE, "namespace": Namespace, "pause": Pause}
+TRAFFIC = {"workload": Workload, "reply_tokens": ReplyTokens, "session_tokens": SessionTokens}
+LIMITS = {"budget": Budget, "min_context": MinContext, "vram_limit": VramLimit}
+MEASURING = {**SERVER, **TRAFFIC, **LIMITS, "seed": Seed}
+SEARCH = {"space": Space, "sampler": Sampler, "trials": Trials, "max_quality_loss": MaxQualityLoss}
+
+
+def with_settings(*groups: Mapping[str, Any], **more: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these options. It reads them from its context, through `tuner.cli.given`."""
+    shared = {name: kind for group in (*groups, more) for name, kind in group.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = inspect.signature(command).parameters
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            command(**{name: given[name] for name in own})
+
+        by_name = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(name, by_name, default=None, annotation=kind) for name, kind in shared.items()]
+        run.__dict__["__signature__"] = inspect.Signature(
+            [*added, *(one.replace(kind=by_name) for one in own.values())]
+        )
+        return run
+
+    return decorate

@@ -12,33 +12,11 @@ from tuner.core.paths import at_home
 from tuner.core.text import many
 
 
+@options.with_settings(options.MEASURING, space=options.Space, trials=options.Trials)
 def record(
     context: typer.Context,
     output: Annotated[Path, typer.Option("--output", "-o", help="The new recording.", metavar="FILE")],
     study: options.StudyFile = None,
-    gpu: options.Gpu = None,
-    workload: options.Workload = None,
-    command: options.Command = None,
-    source: options.Source = None,
-    select: options.Select = None,
-    values: options.Values = None,
-    sets: options.Sets = None,
-    pause: options.Pause = None,
-    model: options.Model = None,
-    draft: options.Draft = None,
-    engine: options.Engine = None,
-    binary: options.Binary = None,
-    image: options.Image = None,
-    launcher: options.Launcher = None,
-    namespace: options.Namespace = None,
-    space: options.Space = None,
-    budget: options.Budget = None,
-    trials: options.Trials = None,
-    min_context: options.MinContext = None,
-    vram_limit: options.VramLimit = None,
-    reply_tokens: options.ReplyTokens = None,
-    session_tokens: options.SessionTokens = None,
-    seed: options.Seed = None,
     tasks: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Tasks that a search may see. By default the budget decides.")
     ] = None,

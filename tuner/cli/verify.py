@@ -9,32 +9,10 @@ from tuner.cli.given import subject_from
 from tuner.cli.output import BAD_NEWS, print_json
 
 
+@options.with_settings(options.MEASURING, name=options.Recommended, storage=options.Storage)
 def verify(
     context: typer.Context,
     study: options.StudyFile = None,
-    gpu: options.Gpu = None,
-    workload: options.Workload = None,
-    command: options.Command = None,
-    source: options.Source = None,
-    select: options.Select = None,
-    values: options.Values = None,
-    sets: options.Sets = None,
-    pause: options.Pause = None,
-    model: options.Model = None,
-    draft: options.Draft = None,
-    engine: options.Engine = None,
-    binary: options.Binary = None,
-    image: options.Image = None,
-    launcher: options.Launcher = None,
-    namespace: options.Namespace = None,
-    budget: options.Budget = None,
-    min_context: options.MinContext = None,
-    vram_limit: options.VramLimit = None,
-    reply_tokens: options.ReplyTokens = None,
-    session_tokens: options.SessionTokens = None,
-    name: options.Recommended = None,
-    storage: options.Storage = None,
-    seed: options.Seed = None,
     max_quality_loss: Annotated[
         float | None, typer.Option(metavar="NATS", help="Fail if the cache type diverges by more, such as 0.01.")
     ] = None,
