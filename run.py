@@ -1,8 +1,9 @@
 """Runs tuner, or its tests, from a checkout on a machine that has only Python.
 
-    python3 run.py demo       any tuner command
-    python3 run.py test       the tests; further arguments go to pytest
-    python3 run.py lint       ruff, mypy and the rule that imports point down
+    python3 run.py demo          any tuner command
+    python3 run.py test          the tests; further arguments go to pytest
+    python3 run.py test-engine   builds llama.cpp v1.0, without which the tests on it are skipped
+    python3 run.py lint          ruff, mypy and the rule that imports point down
 
 The first call makes .venv and installs into it.
 """
@@ -43,6 +44,8 @@ def main(arguments: list[str]) -> int:
             ROOT,
             [["pytest", "-n", "3", "--dist", "loadgroup", "--no-loadscope-reorder", *arguments[1:]]],
         )
+    elif arguments[:1] == ["test-engine"]:
+        extras, folder, commands = "[dev]", ROOT, [["python", "-m", "tests.support.engine_v1"]]
     elif arguments[:1] == ["lint"]:
         extras, folder, commands = (
             "[dev]",

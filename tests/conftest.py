@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import engine_v1 as v1
 from tests.support.conda import conda_tool
 from tuner.core import paths
 from tuner.machine.cache import made_once
@@ -29,6 +30,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "cluster" if "cluster_node" in item.fixturenames else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := sum(v1.MISSING in str(report.longrepr) for report in terminalreporter.stats.get("skipped", ())):
+        terminalreporter.write_line(f"{skipped} tests were skipped. Each {v1.MISSING}.")
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +60,12 @@ def built_from(source, make, *inputs):
 
 
 @pytest.fixture(scope="session")
+def engine_v1():
+    """The main engine of the tests. Older builds are for what only their dialects do."""
+    return v1.built_server() or pytest.skip(v1.MISSING)
+
+
+@pytest.fixture(scope="session")
 def engine_9222():
     return install_engine("9222", cuda=False)
 
@@ -72,7 +84,7 @@ def small_gguf():
 
 @pytest.fixture(scope="session")
 def toys(small_gguf):
-    """A folder with toy.gguf, toy-mtp.gguf, toy-dense.gguf and toy-dflash.gguf."""
+    """The folder with the models that toy_models.py lists."""
     from tests.support.toy_models import write_toys
 
     return built_from(SUPPORT / "toy_models.py", lambda folder: write_toys(small_gguf, folder))
@@ -80,7 +92,16 @@ def toys(small_gguf):
 
 @pytest.fixture(scope="session")
 def paced_engine(engine_9222):
-    """Build 9222 behind a wrapper script, with passes that take longer, so that shallow drafts pay."""
+    return paced(engine_9222)
+
+
+@pytest.fixture(scope="session")
+def paced_v1(engine_v1):
+    return paced(engine_v1)
+
+
+def paced(engine):
+    """The engine behind a wrapper script, with passes that take longer, so that shallow drafts pay."""
     if sys.platform != "linux" or not shutil.which("cc"):
         pytest.skip("pacing the engine needs LD_PRELOAD and a C compiler")
 
@@ -90,11 +111,11 @@ def paced_engine(engine_9222):
         script.write_text(
             "#!/bin/sh\n"
             f"export {PACE_MS=} {PACE_DRAFT_MS=} LD_PRELOAD={shlex.quote(str(library))}\n"
-            f'exec {shlex.quote(str(engine_9222))} "$@"\n'
+            f'exec {shlex.quote(str(engine))} "$@"\n'
         )
         script.chmod(0o755)
 
-    return built_from(SUPPORT / "pace.c", make, engine_9222, PACE_MS, PACE_DRAFT_MS) / "llama-server"
+    return built_from(SUPPORT / "pace.c", make, engine, PACE_MS, PACE_DRAFT_MS) / "llama-server"
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
 """Construct tiny GGUFs that run llama-server's MTP and DFlash paths for real.
 
-    toy-mtp.gguf     `qwen35` recurrent hybrid with an MTP head (`--spec-type draft-mtp`)
-    toy.gguf         the same target without the head
-    toy-dense.gguf   `qwen3` target with attention alone, which older builds load too
-    toy-dflash.gguf  `dflash-draft` drafter for toy.gguf (BeeLlama 0.1, `--spec-type dflash`;
-                     on a CPU the server also needs `--top-k 0`, or replies break off)
+    toy-mtp.gguf          `qwen35` recurrent hybrid with an MTP head (`--spec-type draft-mtp`)
+    toy.gguf              the same target without the head
+    toy-mtp-head.gguf     the head alone, for toy.gguf (`-md`, on v1.0)
+    toy-dense.gguf        `qwen3` target with attention alone, which older builds load too
+    toy-dflash.gguf       upstream's `dflash` drafter for toy.gguf (`--spec-type draft-dflash`, on v1.0)
+    toy-dflash-fork.gguf  the same weights as `dflash-draft` (BeeLlama 0.1, `--spec-type dflash`;
+                          on a CPU the server also needs `--top-k 0`, or replies break off)
 
 The vocabulary's plain words are shuffled into a ring. The target walks along it and now and then
 skips a few words. The prompt (mostly its end) and the sampler decide where it starts; it never
@@ -177,6 +179,11 @@ def dflash(rng: Rng, ring: Ring, features: int) -> Tensors:
     return {"dflash_fc.weight": fusion} | norms | block(0, DRAFT_FF, mixer)
 
 
+def upstream_names(tensors: Tensors) -> Tensors:
+    renamed = {"dflash_fc": "fc", "dflash_hidden_norm": "enc.output_norm", "post_attention_norm": "ffn_norm"}
+    return {re.sub("|".join(renamed), lambda found: renamed[found[0]], name): data for name, data in tensors.items()}
+
+
 def commonest_tokens(source: Path) -> Tokenizer:
     """A BPE vocabulary ends with its merges' results in order, so any start of it is a tokenizer too."""
     fields = {key: field for key, field in gguf.GGUFReader(source).fields.items() if key.startswith("tokenizer.")}
@@ -240,10 +247,9 @@ def write_toys(tokenizer_source: Path, folder: Path, layers: int = 4, ff: int = 
     }
     mtp_keys = target_keys | {"block_count": layers + 1, "nextn_predict_layers": 1}
     taps = [1, layers - 2]
-    dflash_keys = {
-        "block_count": 1,
-        "feed_forward_length": DRAFT_FF,
-        "attention.head_count": BLOCK,
+    drafter_keys = {"block_count": 1, "feed_forward_length": DRAFT_FF, "attention.head_count": BLOCK}
+    upstream_keys = drafter_keys | {"block_size": BLOCK, "target_layers": [tap + 1 for tap in taps]}  # layers' inputs
+    fork_keys = drafter_keys | {
         "dflash.block_size": BLOCK,
         "dflash.mask_token_id": mask,
         "dflash.target_layer_ids": taps,
@@ -251,7 +257,11 @@ def write_toys(tokenizer_source: Path, folder: Path, layers: int = 4, ff: int = 
     }
 
     write(folder / "toy.gguf", "qwen35", tokenizer, target_keys, target)
-    write(folder / "toy-mtp.gguf", "qwen35", tokenizer, mtp_keys, target | mtp_head(rng, ring, layers, ff))
-    write(folder / "toy-dflash.gguf", "dflash-draft", tokenizer, dflash_keys, dflash(rng, ring, len(taps) * EMBD))
+    head, drafter = mtp_head(rng, ring, layers, ff), dflash(rng, ring, len(taps) * EMBD)
+    write(folder / "toy-mtp.gguf", "qwen35", tokenizer, mtp_keys, target | head)
+    write(folder / "toy-mtp-head.gguf", "qwen35", tokenizer, mtp_keys, ends | head)
+    with_mask = tokenizer | {"tokenizer.ggml.mask_token_id": (mask, gguf.GGUFValueType.UINT32)}
+    write(folder / "toy-dflash.gguf", "dflash", with_mask, upstream_keys, upstream_names(drafter))
+    write(folder / "toy-dflash-fork.gguf", "dflash-draft", tokenizer, fork_keys, drafter)
     dense_keys = {"block_count": 1, "feed_forward_length": ff, "attention.head_count": HEADS}
     write(folder / "toy-dense.gguf", "qwen3", tokenizer, dense_keys, ends | dense_block(rng, 0, ff))

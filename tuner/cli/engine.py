@@ -12,7 +12,7 @@ app = typer.Typer(help="Install, probe and list engines.", no_args_is_help=True)
 
 @app.command()
 def install(
-    build: Annotated[str | None, typer.Argument(help="A llama.cpp build number. By default 9222.")] = None,
+    build: Annotated[str | None, typer.Argument(help="A build number or a version. By default the newest.")] = None,
     cuda: Annotated[bool | None, typer.Option("--cuda/--cpu", help="By default CUDA where there is a GPU.")] = None,
 ) -> None:
     """Fetch a llama.cpp build from conda-forge, and print its path."""

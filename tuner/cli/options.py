@@ -47,7 +47,7 @@ Sets = Annotated[list[str] | None, _text("A value that the chart needs to render
 Pause = Annotated[str | None, _text("Stop container:NAME or deployment/NAME meanwhile, and restore it.")]
 Model = Annotated[str | None, _text("A GGUF path or a hub reference, user/repo:quant.", "--model")]
 Draft = Annotated[str | None, _text("The drafter, likewise.", "--draft")]
-Engine = Annotated[str | None, _text("A dialect from 'tuner engine list', or a conda-forge build such as 9222.")]
+Engine = Annotated[str | None, _text("A dialect from 'tuner engine list', or a conda-forge build such as 1.0.0.")]
 Binary = Annotated[str | None, _text("The llama-server to run, or a script that starts it.", metavar="PATH")]
 Image = Annotated[str | None, _text("The container image to run.")]
 Launcher = Annotated[str | None, _text("process, docker or kubernetes.")]

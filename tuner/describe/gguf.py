@@ -116,8 +116,18 @@ def _shape(path: str, headers: list[Header]) -> ModelShape:
         mtp_layers=len(head),
         mtp_mib=sum(sum(block.values()) for block in head),
         dflash_block_size=keys.largest("dflash.block_size", keys.largest("block_size", 16)) if is_dflash else None,
+        dflash_variant=_dflash_variant(metadata, tensors) if architecture == "dflash" else "",
         **patterns,
     )
+
+
+def _dflash_variant(metadata: Mapping[str, Any], tensors: Mapping[str, float]) -> str:
+    """In the order in which llama.cpp's src/models/dflash.cpp asks."""
+    if "markov_w1.weight" in tensors:
+        return "dspark"
+    if "selector_hidden.weight" in tensors:
+        return "dflash2"
+    return "lilicorr" if "lilicorr.hidden_size" in metadata else ""
 
 
 def _mib(tensors: Mapping[str, float], pattern: str) -> float:

@@ -31,20 +31,13 @@ def install_package(spec: str, prefix: Path) -> None:
         raise _download_failed(error) from error
 
 
-def check_offered(build: str, variant: str) -> None:
-    platform = rattler.Subdir.current()
+def offered_versions(package: str, variant: str) -> set[str]:
+    """The versions that have a build of this variant for this platform."""
     try:
-        results = asyncio.run(_gateway().query([_CHANNEL], [platform], ["llama.cpp"], recursive=False))
+        results = asyncio.run(_gateway().query([_CHANNEL], [rattler.Subdir.current()], [package], recursive=False))
     except GatewayError as error:
         raise _download_failed(error) from error
-    offered = sorted({r.version for records in results for r in records if str(r.build).startswith(variant)})
-    builds = [str(version) for version in offered]
-    if build not in builds:
-        others = f"Install one of its newest: {', '.join(builds[-12:])}; or give" if builds else "Give"
-        raise CannotRun(
-            f"{_CHANNEL} has no {variant.upper()} build {build} of llama.cpp for {platform}.",
-            f"{others} your own llama-server with --binary.",
-        )
+    return {str(record.version) for records in results for record in records if str(record.build).startswith(variant)}
 
 
 def _gateway() -> rattler.Gateway:

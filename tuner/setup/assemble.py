@@ -45,7 +45,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
     drafter_shape = (
         model_shape(drafter, launcher, deployment, preset.draft_shape if preset else None) if drafter else None
     )
-    if target.is_dflash_drafter or not target.vocabulary:
+    if target.drafter_kind != "model" or not target.vocabulary:
         raise BadInput(f"{model.text} is a drafter or a projector.", "Give the model that it belongs to.")
     target = _with_overridden_context(target, given)
     if (settings.min_context or 0) > target.trained_context:

@@ -1,6 +1,5 @@
 """Finding the engine that a study runs on, and asking it what it can do."""
 
-import re
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -12,7 +11,7 @@ from tuner.deployments import Deployment
 from tuner.describe.dialect import Dialect, find_dialect
 from tuner.describe.engine import Engine
 from tuner.machine.host import HostGpu
-from tuner.machine.install import DEFAULT_BUILD, install_engine, installed_engines
+from tuner.machine.install import install_engine, installed_engines, named_build
 from tuner.machine.launchers.base import Launcher
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.machine.select import attached_gpus
@@ -48,7 +47,7 @@ def probe_named(settings: Settings) -> tuple[str, Engine]:
 
 
 def named_dialect(settings: Settings) -> Dialect | None:
-    """--engine is a dialect, or the number of a conda-forge build."""
+    """--engine is a dialect, or the number or version of a conda-forge build."""
     return find_dialect(settings.engine) if settings.engine and not _named_build(settings) else None
 
 
@@ -102,11 +101,11 @@ def local_launcher(settings: Settings, deployment: Deployment, card: Card) -> tu
         return ProcessLauncher(program, card=card, cwd=deployment.cwd), []
     if (dialect := named_dialect(settings)) and not dialect.name.startswith("llama.cpp"):
         raise CannotRun(f"No {dialect.name} server was found.", "Give yours with --binary or --image.")
-    build = _named_build(settings) or DEFAULT_BUILD
-    what = f"llama.cpp build {build} for {'the CPU' if card.is_cpu else 'CUDA'} from conda-forge"
+    build = _named_build(settings)
+    which = f"llama.cpp build {build}" if build else "the newest llama.cpp build"
+    what = f"{which} for {'the CPU' if card.is_cpu else 'CUDA'} from conda-forge"
     return None, [(what, lambda: install_engine(build, cuda=not card.is_cpu))]
 
 
 def _named_build(settings: Settings) -> str | None:
-    found = re.fullmatch(r"b?(\d+)", settings.engine or "")
-    return found[1] if found else None
+    return named_build(settings.engine or "")

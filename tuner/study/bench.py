@@ -15,6 +15,7 @@ from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deployments import read_command
 from tuner.describe.knobs import DRAFTER, chain
+from tuner.machine.install import named_build
 from tuner.measure.runner import ALWAYS_DRAFTING
 from tuner.prove.checks import reprocessed_prefix
 from tuner.prove.confirm import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure, interleave
@@ -110,7 +111,7 @@ def rival(subject: Subject, setup: Setup, against: str) -> Subject:
         return Subject(
             settings, replace(same, argv=_set_over(setup, read_command(f"{engines.PROGRAM} {against}").argv))
         )
-    if re.fullmatch(r"b?\d+", against):
+    if named_build(against):
         other = on(engine=against)
         return replace(other, settings=other.settings.model_copy(update={"binary": None, "image": None}))
     if at_home(against).is_file() or shutil.which(against) or re.fullmatch(r"[./~]\S*", against):
