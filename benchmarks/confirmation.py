@@ -14,8 +14,8 @@ from benchmarks.confirmation_data import deal, load, slowed
 from tuner.core.history import Launch
 from tuner.core.records import Config
 from tuner.core.statistics import Interval
-from tuner.prove.confirm import winners
 from tuner.prove.figures import figures, paired
+from tuner.prove.goal import Goal
 from tuner.study.nightly.compare import round_speedup
 
 GAIN = 1.15
@@ -60,7 +60,7 @@ def claims(dealt: Arms) -> tuple[bool, bool]:
     equal = {Config((str(number),), {}): arm for number, arm in enumerate(arms)}
     first = next(iter(equal))
     faster = [slowed(launch, decode=1 / GAIN, prefill=1 / GAIN) for launch in equal[first]]
-    return bool(winners(equal, baseline)), first in winners(equal | {first: faster}, baseline)
+    return bool(Goal().winners(equal, baseline)), first in Goal().winners(equal | {first: faster}, baseline)
 
 
 def study_and_rerun(configs: Arms, random: Random) -> list[Arms]:

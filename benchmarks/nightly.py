@@ -21,8 +21,8 @@ SLOWDOWN = 1.05
 MIN_CAUGHT, MAX_FALSE_ALARMS, MAX_MINUTES = 0.9, 0.01, 7
 SETS = 2  # of prompts, taken in turn: a launch's neighbour on the same prompts is this many rounds on
 
-Arm = Sequence[Launch]
-Arms = tuple[Arm, Arm]  # tonight's, and what they are compared with
+Launches = Sequence[Launch]
+Arms = tuple[Launches, Launches]  # tonight's, and what they are compared with
 Outcome = tuple[bool, float]  # whether it raised an alarm, and its GPU-minutes
 
 
@@ -31,13 +31,13 @@ def as_rounds(pairs: Iterable[Sequence[Launch]]) -> Arms:
     return tonight, other
 
 
-def each_once(launches: Arm, random: Random) -> Arms:
+def each_once(launches: Launches, random: Random) -> Arms:
     """Neighbours make a round, and a coin says which is the new engine."""
     pairs = [launches[at : at + 2 * SETS : SETS] for at in range(len(launches) - SETS) if at % (2 * SETS) < SETS]
     return as_rounds(random.sample(pair, 2) for pair in random.sample(pairs, len(pairs)))
 
 
-def whole_night(launches: Arm, random: Random) -> Arms:
+def whole_night(launches: Launches, random: Random) -> Arms:
     """As many rounds as a night has time for. There are too few launches for that, so neighbours are drawn again."""
     pairs = list(zip(launches, launches[SETS:], strict=False))
     drawn = [random.sample(pair, 2) for pair in random.choices(pairs, k=MAX_ROUNDS)]
@@ -46,7 +46,7 @@ def whole_night(launches: Arm, random: Random) -> Arms:
     return as_rounds(drawn)
 
 
-def two_stretches(launches: Arm, random: Random) -> Arms:
+def two_stretches(launches: Launches, random: Random) -> Arms:
     """Two runs of consecutive launches that do not overlap, so that the drift falls between them."""
     rounds = random.randrange(MIN_ROUNDS + 1, len(launches) // 2 + 1, SETS)
     first = random.randrange(len(launches) - 2 * rounds + 1)
@@ -54,27 +54,27 @@ def two_stretches(launches: Arm, random: Random) -> Arms:
     return as_rounds(zip(*(launches[at : at + rounds] for at in random.sample((first, second), 2)), strict=True))
 
 
-def until_settled(tonight: Arm, other: Arm) -> Arm:
+def until_settled(tonight: Launches, other: Launches) -> Launches:
     return next((tonight[:n] for n in range(1, len(tonight)) if is_settled(tonight[:n], other)), tonight)
 
 
-def minutes(launches: Arm) -> float:
+def minutes(launches: Launches) -> float:
     return sum(launch.total_s for launch in launches) / 60
 
 
-def new_engine(tonight: Arm, control: Arm) -> Outcome:
+def new_engine(tonight: Launches, control: Launches) -> Outcome:
     tonight = until_settled(tonight, control)
     return bool(losses(interleaved("", tonight, control))), minutes([*tonight, *control[: len(tonight)]])
 
 
-def second_night(tonight: Arm, reference: Arm) -> Outcome:
+def second_night(tonight: Launches, reference: Launches) -> Outcome:
     tonight = until_settled(tonight, reference)
     same = Surroundings(engine="llama-server (same)")
     night = Night(run_id=0, started_at=0, watched="", status=Status.REFERENCE, surroundings=same, argv=())
     return bool(judge(night, tonight, [], [Past(night, reference)], on_cpu=False).findings), minutes(tonight)
 
 
-MODES: dict[str, tuple[Callable[[Arm, Random], Arms], Callable[[Arm, Arm], Outcome]]] = {
+MODES: dict[str, tuple[Callable[[Launches, Random], Arms], Callable[[Launches, Launches], Outcome]]] = {
     "Interleaved, a whole night, with replacement": (whole_night, new_engine),
     "Interleaved, 10 rounds, each launch once": (each_once, new_engine),
     "Against one stored night": (two_stretches, second_night),

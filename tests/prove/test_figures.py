@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.launches import arm, launch, sample
-from tuner.prove import tradeoffs
 from tuner.prove.figures import figures, paired, speedup
+from tuner.prove.goal import Goal
 
 
 def test_a_shorter_answer_does_not_pass_for_a_quicker_config():
@@ -37,4 +37,4 @@ def test_the_front_keeps_real_trades_and_drops_noise():
         arm("smallest", [90, 91, 89], kv_type="q4_0", memory_mib=700),
         arm("dominated", [80, 81, 79], kv_type="q8_0"),
     ]
-    assert [row[0].config.argv[0] for row in tradeoffs.front(ranked, {})] == ["quickest", "longest", "smallest"]
+    assert [row[0].config.argv[0] for row in Goal().front(ranked)] == ["quickest", "longest", "smallest"]

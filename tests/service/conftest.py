@@ -25,7 +25,7 @@ def two_studies(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         ScriptedClock(patch)
         patch.setenv("TUNER_HOME", str(folder))
-        patch.setattr("tuner.prove.confirm.MAX_ROUNDS", 4)
+        patch.setattr("tuner.prove.compare.MAX_ROUNDS", 4)
         options = {
             "gpu": "cpu",
             "command": engine.command("-c 2048 -np 1 --fit off"),

@@ -156,7 +156,7 @@ def test_each_kind_of_card_gets_its_own_study_even_under_one_name(fleet, store, 
         if message.endswith("is done."):
             raise Searched
 
-    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 2)
+    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 2)
     for card in ("Card B", "Card A"):
         monkeypatch.setattr("tuner.machine.host._processor_name", lambda card=card: card)
         with pytest.raises(Searched):

@@ -82,7 +82,7 @@ def test_a_lossy_cache_is_measured_and_is_a_finding_only_past_the_limit(testbed)
 
 
 def test_a_name_takes_the_stored_recommendation_and_leaves_the_report_as_it_was(testbed, monkeypatch):
-    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
     testbed.engine.follow(when({}, round_ms=50, acceptance=1))
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
     result = api.optimize(api.load_settings(options=testbed.options(name="mine", space=str(space), sampler="grid")))

@@ -9,7 +9,7 @@ from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Purpose
 from tuner.deliver.report.wording import headline
 from tuner.machine.gpu import Reading, Tenant
-from tuner.prove.confirm import Schedule
+from tuner.prove.compare import Schedule
 from tuner.store.store import Store
 
 FLAGS = "-c 2048 -ngl 99 -np 1 --fit off"
@@ -20,7 +20,7 @@ DRAFTS = {"speculation": ["ngram-mod"], "ngram_draft_max": [2, 4, 8]}
 def study(tmp_path, monkeypatch):
     engine = ScriptedEngine(tmp_path)
     engine.gpu.attach(monkeypatch)
-    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
     monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
 
     def run(*rules, flags=FLAGS, knobs=DRAFTS, watcher=lambda _: None, **options):

@@ -18,10 +18,10 @@ from tuner.describe.knobs import DRAFTER, chain
 from tuner.machine.install import named_build
 from tuner.measure.runner import ALWAYS_DRAFTING
 from tuner.prove.checks import reprocessed_prefix
-from tuner.prove.confirm import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure, interleave
+from tuner.prove.compare import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, compare, failure
 from tuner.prove.figures import decode_speedup, figures, paired, prefill_speedup
+from tuner.prove.goal import Launches
 from tuner.prove.proof import Unchecked
-from tuner.prove.tradeoffs import Arm
 from tuner.setup import engines
 from tuner.setup.prepare import beside, prepared
 from tuner.setup.progress import Consent, label
@@ -152,7 +152,7 @@ def _measure(
         return _assessed(study, sides, [[probe], *([] for _ in sides[1:])], [])
     count = tasks or prompts.sizing.tasks
     tell(f"Up to {many(most, 'round')} of {many(count, 'task')}, with new prompts or seeds in each.")
-    arms = interleave(
+    arms = compare(
         [(side.runner, side.config) for side in sides],
         lambda round: prompts.confirm(round, count, settings.seed),
         [most] * len(sides),
@@ -175,7 +175,7 @@ def pace(launch: Launch, own: Config | None = None) -> str:
     )
 
 
-def served(arm: Arm) -> list[Launch]:
+def served(arm: Launches) -> list[Launch]:
     return [launch for launch in arm if launch.counted]
 
 
@@ -185,7 +185,7 @@ def _side_of(launch: Launch, sides: Sequence[Side]) -> str:
     return "" if all(same) else f", {'AB'[same.index(True)]}"
 
 
-def _is_tight(arms: Sequence[Arm]) -> bool:
+def _is_tight(arms: Sequence[Launches]) -> bool:
     own, *others = map(served, arms)
     if len(own) < MIN_ROUNDS + bool(others):
         return False
@@ -193,7 +193,7 @@ def _is_tight(arms: Sequence[Arm]) -> bool:
     return interval is not None and interval.high <= TIGHT * interval.value
 
 
-def _assessed(study: str, sides: Sequence[Side], arms: Sequence[Arm], notes: list[str]) -> Assessment:
+def _assessed(study: str, sides: Sequence[Side], arms: Sequence[Launches], notes: list[str]) -> Assessment:
     findings: list[Finding] = []
     for side, arm, whose in zip(sides, arms, ("", "The other config: "), strict=False):
         failed = failure(arm) or (arm[-1] if arm and not served(arm) else None)
@@ -204,7 +204,7 @@ def _assessed(study: str, sides: Sequence[Side], arms: Sequence[Arm], notes: lis
     own, other, *_ = [*map(served, arms), []]
     unproved = Conclusion(verdict=Verdict.UNFINISHED)
 
-    def measured(side: Side, arm: Arm, against: Arm | None) -> Measured:
+    def measured(side: Side, arm: Launches, against: Launches | None) -> Measured:
         row = make_row(arm, unproved, against, [*own, *other], confirmed=True) if arm else None
         return Measured(side.config, side.runner.testbed.identity, row)
 

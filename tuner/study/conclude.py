@@ -9,12 +9,12 @@ from tuner.core.text import many
 from tuner.describe.workloads import Workload
 from tuner.measure.runner import Runner
 from tuner.predict.buffers import CONTEXT_STEP
-from tuner.prove import checks, tradeoffs
-from tuner.prove.confirm import MIN_ROUNDS, Schedule, failure, interleave, more_flawed, schedule, winners
+from tuner.prove import checks
+from tuner.prove.compare import MIN_ROUNDS, Schedule, compare, failure, more_flawed, schedule
 from tuner.prove.figures import paired_ratios
+from tuner.prove.goal import Goal, Launches
 from tuner.prove.proof import Check, Proof
 from tuner.prove.requirements import Requirements
-from tuner.prove.tradeoffs import Arm
 from tuner.search.state import SearchState
 from tuner.setup.progress import label
 from tuner.setup.sizing import Prompts
@@ -72,7 +72,7 @@ class Concluding:
             one: arm for one, arm in eligible.items() if one != own and one == without_spare_context(self._state, one)
         }
         quickest_first = self._ranked(others)
-        faster = winners(others, arms[own]) if own in arms else []
+        faster = Goal().winners(others, arms[own]) if own in arms else []
         line = [*faster, *([own] if own in eligible else []), *(one for one in quickest_first if one not in faster)]
         chosen = self._first_proved(line, arms) or self._stepped_down(line, arms)
         self._decide(chosen, faster, arms, requirements)
@@ -92,7 +92,7 @@ class Concluding:
         accepted = {name for name, one in quality.items() if own and checks.within(one, own, limit)}
         return replace(requirements, lossier_types=frozenset(accepted))
 
-    def _confirm(self, entrants: dict[Config, Launch]) -> dict[Config, Arm]:
+    def _confirm(self, entrants: dict[Config, Launch]) -> dict[Config, Launches]:
         """The arms that served all their rounds."""
         prompts, until = self._prompts, self._deadline(CONFIRM_SHARE)
         costs = [cost(launch, prompts.sizing.tasks) for launch in entrants.values()]
@@ -106,7 +106,7 @@ class Concluding:
             f"Confirming {many(len(configs), 'config')} "
             f"in up to {many(plan.rounds[0], 'round')} of {many(plan.tasks, 'new task')}.",
         )
-        launches = interleave(
+        launches = compare(
             [(self._runner, config) for config in configs],
             lambda round: prompts.confirm(round, plan.tasks, self._seed),
             plan.rounds,
@@ -123,7 +123,7 @@ class Concluding:
             self._result.notes.append(
                 f"The budget left no time to confirm {many(left_out, 'more candidate')} for the front."
             )
-        arms: dict[Config, Arm] = {}
+        arms: dict[Config, Launches] = {}
         for config, arm in zip(configs, launches, strict=True):
             counted = [launch for launch in arm if launch.counted]
             if failed := failure(arm, tolerant=config == own) or (None if counted else arm[0]):
@@ -134,14 +134,14 @@ class Concluding:
                 arms[config] = counted
         return arms
 
-    def _ranked(self, arms: dict[Config, Arm]) -> list[Config]:
+    def _ranked(self, arms: dict[Config, Launches]) -> list[Config]:
         def gain(config: Config) -> float:
             ratios = paired_ratios(arms[config], next(iter(arms.values())))
             return len(ratios) / sum(1 / ratio for ratio in ratios) if ratios else 0
 
         return sorted(arms, key=gain, reverse=True)
 
-    def _first_proved(self, line: Iterable[Config], arms: dict[Config, Arm]) -> Config | None:
+    def _first_proved(self, line: Iterable[Config], arms: dict[Config, Launches]) -> Config | None:
         """Time is kept back for the other rows only where it is enough for them to use."""
         until = self._deadline(PROOF_SHARE)
         if len(arms) < 2 or self._until - until < min(arm[0].total_s for arm in arms.values()):
@@ -152,7 +152,7 @@ class Concluding:
             until = self._with_grace()
         return None
 
-    def _stepped_down(self, line: list[Config], arms: dict[Config, Arm]) -> Config | None:
+    def _stepped_down(self, line: list[Config], arms: dict[Config, Launches]) -> Config | None:
         """Where no config survives the context that it promises, the first in line that survives less."""
         at_depth = [one for one in line if [found.kind for found in self._result.findings(one.argv)] == ["depth"]]
         for timed in at_depth[:1]:
@@ -169,7 +169,7 @@ class Concluding:
         return None
 
     def _decide(
-        self, chosen: Config | None, faster: list[Config], arms: dict[Config, Arm], needs: Requirements
+        self, chosen: Config | None, faster: list[Config], arms: dict[Config, Launches], needs: Requirements
     ) -> None:
         result, own = self._result, self._base.config
         result.baseline = own.argv if own in arms else None
@@ -191,10 +191,10 @@ class Concluding:
                 f"Your config does not hold. {fault}" if fault else "Your config has less than --min-context."
             )
 
-    def _prove_front(self, arms: dict[Config, Arm], chosen: Config | None) -> None:
+    def _prove_front(self, arms: dict[Config, Launches], chosen: Config | None) -> None:
         """With what time is left: the cache types' quality, then the context of each other row, the largest first."""
         ranked = sorted(self._ranked(arms), key=lambda config: config != chosen)
-        rows = tradeoffs.front([arms[config] for config in ranked], self._result.quality, keep_first=chosen in arms)
+        rows = Goal(quality=self._result.quality).front([arms[config] for config in ranked], keep_first=chosen in arms)
         waiting = [arm for arm in rows if not self._result.proof(arm[0].config.argv)]
         kv_types = {str(arm[0].config.knobs["kv_type"]) for arm in rows}
         if kv_types != {"f16"} and not kv_types <= self._result.quality.keys():

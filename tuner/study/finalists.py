@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
-from tuner.prove import tradeoffs
-from tuner.prove.confirm import Cost
+from tuner.prove.compare import Cost
+from tuner.prove.goal import MIN_GAIN, Goal
 from tuner.prove.requirements import Requirements
-from tuner.prove.tradeoffs import MIN_GAIN
 from tuner.search.state import SearchState, knob_key
 
 
@@ -83,7 +82,7 @@ def _runner_up(contenders: list[tuple[Config, Launch]]) -> list[tuple[Config, La
 def _trade_offs(state: SearchState, best: list[Launch]) -> Iterator[Launch]:
     """The ends of the search's own front: the most context, the least memory, and then the quickest."""
     ranked = [*best, *(launch for launch in state.ranked() if not best or launch is not best[0])]
-    rows = [arm[0] for arm in tradeoffs.front([[launch] for launch in ranked], {}, keep_first=bool(best))]
+    rows = [arm[0] for arm in Goal().front([[launch] for launch in ranked], keep_first=bool(best))]
     rows = rows[len(best) :]
     for key in (
         lambda one: -one.context_tokens,

@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tuner.core import pareto
 from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Purpose, Study, Trial, build_of
 from tuner.core.records import Config, Knobs, Outcome
 from tuner.core.statistics import Interval
-from tuner.prove import tradeoffs
 from tuner.prove.figures import Figures, figures, paired
+from tuner.prove.goal import MIN_MEMORY_GAIN, Goal, Launches
 from tuner.prove.proof import Proof, Quality
-from tuner.prove.tradeoffs import Arm
 from tuner.store.run import Run
 from tuner.store.store import Store
 from tuner.study.conclusion import Argv, Conclusion, Verdict
@@ -94,12 +92,11 @@ def _sound(trials: Sequence[Trial], run: Run) -> list[Launch]:
     return [launch for launch in launches if build_of(launch.engine) == build]
 
 
-def _unconfirmed(launches: Sequence[Launch], on_front: Sequence[Arm], conclusion: Conclusion) -> list[Arm]:
-    """Only what they hold earns them a row, since their speed is one launch's."""
-    arms: list[Arm] = [[one] for one in launches if tradeoffs.offers_more([one], on_front) and one.counted]
-    arms = [arm for arm in _contenders(arms, None) if not conclusion.findings(arm[0].config.argv)]
+def _unconfirmed(launches: Sequence[Launch], on_front: Sequence[Launches], conclusion: Conclusion) -> list[Launches]:
+    """Those that extend the front. They share no prompt with its rows, so only what they hold counts."""
+    arms = _contenders([[one] for one in launches if one.counted and not conclusion.findings(one.config.argv)], None)
     arms.sort(key=lambda arm: figures(arm).seconds_per_request.value)
-    kept = pareto.front(arms, lambda arm, other: tradeoffs.offers_more(arm, [other]))
+    kept = [arm for arm in Goal(quality=conclusion.quality).front([*on_front, *arms]) if arm not in on_front]
     return sorted(kept, key=lambda arm: -arm[0].context_tokens)[:MAX_UNCONFIRMED][::-1]
 
 
@@ -110,19 +107,19 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
     own = arms.get(conclusion.baseline or ())
     stepped = conclusion.stepped_down
     best = arms.get(stepped.timed_argv if stepped else conclusion.recommended or ())
-    sound: list[Arm] = [arm for argv, arm in arms.items() if arm is best or not conclusion.findings(argv)]
+    sound: list[Launches] = [arm for argv, arm in arms.items() if arm is best or not conclusion.findings(argv)]
     if not run.conclusion:
         sound = _contenders(sound, own)
     peers = [launch for arm in (own, best) if arm and run.conclusion for launch in arm]
     sound.sort(key=lambda arm: (arm is not best, arm is not own, figures(arm, peers).seconds_per_request.value))
 
-    def row(arm: Arm) -> Row:
+    def row(arm: Launches) -> Row:
         return make_row(arm, conclusion, own, peers, confirmed=bool(run.conclusion))
 
     recommended = row(best) if best else None
     if recommended and stepped and conclusion.recommended:
         recommended = _stepped_down(recommended, conclusion.recommended, stepped.context_tokens, conclusion)
-    on_front = tradeoffs.front(sound, conclusion.quality, keep_first=best is not None)
+    on_front = Goal(quality=conclusion.quality).front(sound, keep_first=best is not None)
     spare = _unconfirmed([one for one in _sound(trials, run) if one.config.argv not in arms], on_front, conclusion)
     plain = next((arm for arm in arms.values() if _is_plain(arm[0], own or best)), None)
     proof = recommended.proof if recommended else None
@@ -143,7 +140,7 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
     )
 
 
-def _contenders(arms: Sequence[Arm], own: Arm | None) -> list[Arm]:
+def _contenders(arms: Sequence[Launches], own: Launches | None) -> list[Launches]:
     """Of configs that hold about the same, only the quickest at something can be on the front.
 
     An unfinished study may have thousands, and comparing them pair by pair would take minutes.
@@ -151,7 +148,7 @@ def _contenders(arms: Sequence[Arm], own: Arm | None) -> list[Arm]:
     quickest: dict[object, tuple[float, int]] = {}
     for index, (launch, *_) in enumerate(arms):
         replies = [sample.reply for sample in launch.counted]
-        memory_step = round(math.log(launch.peak_memory_mib + 1, tradeoffs.MIN_MEMORY_GAIN))
+        memory_step = round(math.log(launch.peak_memory_mib + 1, MIN_MEMORY_GAIN))
         holds = launch.config.knobs["kv_type"], launch.context_tokens, memory_step
         decode_ms = sum(one.decode_ms for one in replies) / max(sum(one.decoded_tokens for one in replies), 1)
         prefill_ms = sum(one.prompt_ms for one in replies) / max(sum(one.prompt_tokens for one in replies), 1)
@@ -161,7 +158,9 @@ def _contenders(arms: Sequence[Arm], own: Arm | None) -> list[Arm]:
     return [arm for index, arm in enumerate(arms) if index in kept or arm is own]
 
 
-def make_row(arm: Arm, conclusion: Conclusion, own: Arm | None, peers: Sequence[Launch], *, confirmed: bool) -> Row:
+def make_row(
+    arm: Launches, conclusion: Conclusion, own: Launches | None, peers: Sequence[Launch], *, confirmed: bool
+) -> Row:
     config = arm[0].config
     proof = conclusion.proof(config.argv)
     replies = [sample.reply for launch in arm for sample in launch.samples]
@@ -197,7 +196,7 @@ def _stepped_down(row: Row, argv: Argv, context_tokens: int, conclusion: Conclus
     return _with_proof(smaller, conclusion.proof(argv))
 
 
-def _is_plain(launch: Launch, like: Arm | None) -> bool:
+def _is_plain(launch: Launch, like: Launches | None) -> bool:
     """Without speculation, and with the cache and the ubatch of the config that it is compared with."""
     knobs = launch.config.knobs
     same = not like or all(knobs.get(knob) == like[0].config.knobs.get(knob) for knob in ("kv_type", "ubatch"))

@@ -106,7 +106,7 @@ def test_a_config_that_fails_cannot_be_accepted(testbed):
 
 
 def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(testbed, monkeypatch):
-    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
     testbed.engine.follow(when({}, round_ms=50, acceptance=1))
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
     offer = api.nightly(testbed.subject(name="mine", space=str(space))).night.offer
@@ -120,7 +120,7 @@ def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(te
 
 
 def test_a_config_that_ran_out_of_memory_one_night_is_searched_again_with_more_on_offer(testbed, monkeypatch):
-    monkeypatch.setattr("tuner.prove.confirm.MAX_ROUNDS", 3)
+    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
     sound, too_large = when({}, round_ms=50, acceptance=1), when({"--spec-ngram-mod-n-max": 8}, fault="oom-at-load")
     testbed.engine.follow(sound, too_large)

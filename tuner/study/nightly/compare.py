@@ -12,7 +12,7 @@ from itertools import pairwise
 from tuner.core.history import Launch, Sample
 from tuner.core.statistics import Interval, mean_ratio, widened
 from tuner.prove.figures import decode_speedup, paired_ratios, prefill_speedup, shared_lengths
-from tuner.prove.tradeoffs import Arm
+from tuner.prove.goal import Launches
 from tuner.study.nightly.night import Comparison
 
 CONFIDENCE = 0.995  # a night makes up to eight comparisons, and a watch runs for years
@@ -58,7 +58,7 @@ METRICS: dict[str, Ratio] = {
 }
 
 
-def interleaved(against: str, tonight: Arm, control: Arm) -> Comparison:
+def interleaved(against: str, tonight: Launches, control: Launches) -> Comparison:
     """Whatever the night did to the machine, it did to both."""
     by_metric = {name: paired_ratios(tonight, control, ratio) for name, ratio in METRICS.items()}
     ratios = {name: mean_ratio(found, CONFIDENCE) for name, found in by_metric.items() if len(found) > 1}
@@ -67,7 +67,11 @@ def interleaved(against: str, tonight: Arm, control: Arm) -> Comparison:
 
 
 def with_history(
-    against: str, later: Sequence[Arm], earlier: Sequence[Arm], run_of_nights: Sequence[Arm], assumed_spread: float
+    against: str,
+    later: Sequence[Launches],
+    earlier: Sequence[Launches],
+    run_of_nights: Sequence[Launches],
+    assumed_spread: float,
 ) -> Comparison:
     """A machine differs from night to night by more than its launches show, so `run_of_nights` tells by how much."""
     ratios, best, rounds = {}, {}, 0
@@ -85,7 +89,7 @@ def with_history(
     return Comparison(against=against, rounds=rounds, ratios=ratios, best_round=best)
 
 
-def wander(night: Arm) -> float:
+def wander(night: Launches) -> float:
     """How far the time of a round differs between one night's launches. Nights will differ by no less."""
     logs = [math.log(found) for one in night if (found := round_speedup(one, night[0], by_prompt=False))]
     return statistics.stdev(logs) if len(logs) > 2 else 0.0
@@ -95,7 +99,7 @@ def log_half_width(interval: Interval) -> float:
     return math.log(interval.high / interval.value)
 
 
-def _spread(run_of_nights: Sequence[Arm], ratio: Ratio, assumed: float) -> float:
+def _spread(run_of_nights: Sequence[Launches], ratio: Ratio, assumed: float) -> float:
     """From each night's step to the next, which a slow drift hardly widens, less what their launches explain."""
     variances = [assumed**2] * ASSUMED_NIGHTS
     for before, after in pairwise(run_of_nights):

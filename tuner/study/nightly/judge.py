@@ -8,7 +8,7 @@ from tuner.core.records import Finding
 from tuner.core.statistics import Interval, mean_ratio
 from tuner.core.text import many
 from tuner.prove.figures import paired_ratios
-from tuner.prove.tradeoffs import Arm
+from tuner.prove.goal import Launches
 from tuner.study.nightly.compare import CONFIDENCE, METRICS, interleaved, log_half_width, wander, with_history
 from tuner.study.nightly.night import Comparison, Night, Status, Surroundings
 
@@ -32,7 +32,7 @@ class Past:
     """An earlier night, with its timed launches."""
 
     night: Night
-    launches: Arm
+    launches: Launches
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def worth_loading(history: Sequence[Night]) -> list[Night]:
     return [night for night in history if night.run_id in wanted]
 
 
-def is_settled(tonight: Arm, other: Arm) -> bool:
+def is_settled(tonight: Launches, other: Launches) -> bool:
     """More rounds would add nothing. This goes by the width alone: stopping at a verdict would bias it."""
     if len(tonight) < MIN_ROUNDS:
         return False
@@ -77,13 +77,13 @@ def losses(comparison: Comparison) -> dict[str, Interval]:
     }
 
 
-def judge(tonight: Night, launches: Arm, control: Arm, history: Sequence[Past], *, on_cpu: bool) -> Judgement:
+def judge(tonight: Night, launches: Launches, control: Launches, history: Sequence[Past], *, on_cpu: bool) -> Judgement:
     """`control` is the last good engine's launches tonight, if it had any. `history` starts with the reference."""
     good = [past for past in history if past.night.is_good]
     spread = max(CPU_SPREAD if on_cpu else GPU_SPREAD, wander(good[-1].launches))
     run_of_nights = [past.launches for past in history[-SPREAD_NIGHTS:]]
 
-    def against(name: str, later: Sequence[Arm], earlier: Sequence[Past]) -> Comparison:
+    def against(name: str, later: Sequence[Launches], earlier: Sequence[Past]) -> Comparison:
         return with_history(name, later, [past.launches for past in earlier], run_of_nights, spread)
 
     recent, anchor = good[-WINDOW_NIGHTS:], good[:WINDOW_NIGHTS]

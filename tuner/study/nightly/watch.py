@@ -15,10 +15,10 @@ from tuner.core.records import Card, Finding, Outcome
 from tuner.core.text import many
 from tuner.measure.server import Testbed
 from tuner.prove import checks
-from tuner.prove.confirm import failure, interleave
+from tuner.prove.compare import compare, failure
 from tuner.prove.figures import figures
+from tuner.prove.goal import Launches
 from tuner.prove.proof import Proof
-from tuner.prove.tradeoffs import Arm
 from tuner.search.samplers import find_sampler
 from tuner.setup.prepare import prepared
 from tuner.setup.progress import Consent, Progress, Watcher
@@ -192,12 +192,12 @@ class _Tonight:
 
     def _time(
         self, prompts: Prompts, control: Side | None, history: Sequence[judge.Past], until: float
-    ) -> tuple[Arm, Arm]:
+    ) -> tuple[Launches, Launches]:
         sides = [self._side, *([control] if control else [])]
         longest = max((past.launches for past in history if past.night.is_good), key=len, default=[])
         rounds = MAX_ROUNDS if control else len(longest) or REFERENCE_ROUNDS
 
-        def enough(arms: Sequence[Arm]) -> bool:
+        def enough(arms: Sequence[Launches]) -> bool:
             has_control = len(arms) > 1 and not failure(arms[1])
             if failure(arms[0]) or (not has_control and 0 < len(longest) <= len(arms[0])):
                 return True
@@ -207,7 +207,7 @@ class _Tonight:
             whose = "" if launch.engine == self._testbed.identity else ", the last good engine"
             self._tell(f"Round {launch.round + 1}{whose}: {pace(launch)}")
 
-        arms = interleave(
+        arms = compare(
             [(side.runner, side.config) for side in sides],
             lambda round: prompts.confirm(round, prompts.sizing.tasks, self._side.setup.settings.seed),
             [rounds] * len(sides),
@@ -220,7 +220,7 @@ class _Tonight:
             return arms[0], []
         return arms[0], served(arms[1]) if control else []
 
-    def _timed(self, night: Night) -> Arm:
+    def _timed(self, night: Night) -> Launches:
         launches = self._store.launches(night.run_id, traces=True)
         return served([one for one in launches if one.purpose == Purpose.CONFIRM and one.engine == night.engine])
 
@@ -243,7 +243,7 @@ class _Tonight:
         self._watcher(Progress("confirm", message, left_s=max(self._until - self._testbed.now(), 0)))
 
 
-def _figures(launches: Arm) -> dict[str, Any]:
+def _figures(launches: Launches) -> dict[str, Any]:
     found = figures(launches)
     samples = [sample for launch in launches for sample in launch.counted]
     rounds = count_rounds(samples)

@@ -2,21 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tuner.core.history import Launch, Purpose
 from tuner.core.records import Config, Outcome, Task
-from tuner.core.statistics import CONFIDENCE, mean_ratio
 from tuner.measure.runner import Runner, Session
-from tuner.prove.figures import paired_ratios
-from tuner.prove.tradeoffs import MIN_GAIN, Arm
+from tuner.prove.goal import Launches
 
 MIN_ROUNDS = 3  # two give an interval of 12.7 standard errors
 FAIR_ROUNDS = 5
 GOOD_ROUNDS = 6
 MAX_ROUNDS = 8
-FALSE_CLAIMS = 0.03  # at 0.05, real launches of an n-gram config gave 6%: their noise is skewed
 CHANCE_OF_FLAWS = 0.02  # six spoiled replies against none
 
 
@@ -58,7 +55,7 @@ def schedule(costs: Sequence[Cost], seconds: float, tasks: int, mix: int) -> Sch
     return Schedule((*[rounds] * len(main), *[rounds_of_others] * joined), count)
 
 
-def interleave(
+def compare(
     arms: Sequence[tuple[Runner, Config]],
     tasks_of: Callable[[int], Sequence[Task]],
     rounds: Sequence[int],
@@ -66,7 +63,7 @@ def interleave(
     until: float,
     as_it_is: Config | None = None,
     on_launch: Callable[[Launch], None] = lambda _: None,
-    enough: Callable[[Sequence[Arm]], bool] = lambda _: False,
+    enough: Callable[[Sequence[Launches]], bool] = lambda _: False,
 ) -> list[list[Launch]]:
     """Each arm's launches. The order turns round every time, so that a drifting machine favours none.
 
@@ -91,7 +88,7 @@ def interleave(
     return launches
 
 
-def failure(arm: Arm, *, tolerant: bool = False) -> Launch | None:
+def failure(arm: Launches, *, tolerant: bool = False) -> Launch | None:
     """The launch that rules an arm out. One launch has too few replies to prove bad output; two of them do."""
     excused = {Outcome.OK, Outcome.BAD_OUTPUT, *([Outcome.NOT_IN_EFFECT] if tolerant else [])}
     timed = [sample for launch in arm for sample in launch.samples if sample.timed]
@@ -101,7 +98,7 @@ def failure(arm: Arm, *, tolerant: bool = False) -> Launch | None:
     return next((launch for launch in arm if launch.outcome not in excused), None)
 
 
-def more_flawed(arm: Arm, baseline: Arm) -> str:
+def more_flawed(arm: Launches, baseline: Launches) -> str:
     """How it spoils more of the same prompts' replies than chance explains, by a sign test; or nothing."""
     ours, theirs = (
         {(launch.round, one.request_id): one.flaw for launch in side for one in launch.samples if one.timed}
@@ -114,18 +111,3 @@ def more_flawed(arm: Arm, baseline: Arm) -> str:
     if sum(math.comb(differing, count) for count in range(better + 1)) / 2**differing > CHANCE_OF_FLAWS:
         return ""
     return f"In {worse.total()} of {len(shared)} replies, where yours was sound: {worse.most_common(1)[0][0]}."
-
-
-def winners(contenders: Mapping[Config, Arm], baseline: Arm) -> list[Config]:
-    """Those that are quicker than the baseline beyond noise, the quickest first.
-
-    Each contender is one more chance of a false claim, so they share the allowance for one.
-    """
-    confidence = max(CONFIDENCE, 1 - 2 * FALSE_CLAIMS / max(len(contenders), 1))
-    gains = {
-        config: mean_ratio(ratios, confidence)
-        for config, arm in contenders.items()
-        if len(ratios := paired_ratios(arm, baseline)) > 1
-    }
-    sure = [config for config, gain in gains.items() if gain.low > 1 and gain.value > MIN_GAIN]
-    return sorted(sure, key=lambda config: -gains[config].value)

@@ -1,13 +1,14 @@
 import pytest
 
 from tests.support.launches import arm, sample
-from tuner.prove.confirm import Cost, more_flawed, schedule, winners
+from tuner.prove.compare import Cost, more_flawed, schedule
+from tuner.prove.goal import Goal
 
 BASELINE = arm("yours", [100, 104, 98, 101, 97])
 
 
 def winning(*contenders):
-    return [config.argv[0] for config in winners({one[0].config: one for one in contenders}, BASELINE)]
+    return [config.argv[0] for config in Goal().winners({one[0].config: one for one in contenders}, BASELINE)]
 
 
 def test_only_a_gain_beyond_noise_wins_and_the_largest_comes_first():
