@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Launch, Purpose, Sample, Trial
-from tuner.core.records import Card, Config, Outcome, Reply, Round
+from tuner.core.records import Card, Config, Load, Outcome, Reply, Round
 from tuner.store import tables
 from tuner.store.database import VERSION_TABLE
 from tuner.store.ledger import Answer, Ledger
@@ -75,7 +75,11 @@ def test_a_newer_schema_is_refused(store, storage):
 
 def test_a_trial_comes_back_as_it_was_stored(store, study, run_id):
     reply = Reply(9, 1, 2.5, 3, 40.125, 2, 1, 0.1, 0.2, "日本\0語", rounds=(Round(2, 1, 20.5),), output_ids=(2**31, 4))
-    launch = Launch(config(1), Purpose.SEARCH, (Sample("p", "code", reply, seed=2**40),), total_s=1.5)
+    served = {"load": Load.of_log(0.5), "planned_s": 1.5, "started_s": 1.75, "reread_tokens": 7, "reread_cause": "why"}
+    samples = (Sample("p", "code", reply, seed=2**40, **served), Sample("q", "code", reply, pinned=True))
+    whole = Config(("--draft", "1"), {"draft_max": 1}, "abc", {"model": "m.gguf"}, ("CUDA0", "CUDA1"))
+    memory = {"CUDA0": 1.0, "CUDA1": 2.0}
+    launch = Launch(whole, Purpose.SEARCH, samples, total_s=1.5, load=Load(4), peak_memory_by_device_mib=memory)
     trials = [Trial(config(1), Outcome.OK, "", 1.5, launch, run_id), Trial(config(2), Outcome.CRASH, run_id=run_id)]
     for trial in trials:
         store.add_trial(run_id, trial)

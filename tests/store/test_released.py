@@ -10,6 +10,7 @@ import sqlite3
 import tempfile
 import tomllib
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from tests.support.scripted import ScriptedClock, ScriptedEngine, when
 from tuner import api
 from tuner.cli.main import app
 from tuner.core.errors import CannotRun
+from tuner.core.records import Load
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.store.database import SCHEMA_VERSION, VERSION_TABLE
 from tuner.store.store import Store
@@ -95,6 +97,20 @@ def test_its_bench_and_its_night_come_back_with_every_request(released):
             replies = [sample.reply for launch in store.launches(run.id, traces=True) for sample in launch.counted]
             assert replies and all(reply.text and reply.output_ids for reply in replies)
     assert [night.status for night in api.nightly_history(study.name)] == ["reference"]
+
+
+def test_it_reads_as_one_user_on_one_device(released):
+    with closing(Store()) as store:
+        run, trials = store.runs(store.study())[0], store.trials(store.study())
+        launches = [*(trial.launch for trial in trials), *store.launches(run.id)]
+    assert [trial.config for trial in trials] == [trial.launch.config for trial in trials]
+    for launch in launches:
+        assert (launch.config.build, launch.config.devices) == ("0123456789ab", ("CUDA0",))
+        assert launch.config.files == {"model": "scripted/model.gguf"}
+        assert launch.peak_memory_by_device_mib == {"CUDA0": launch.peak_memory_mib}
+        assert {run.info.load, launch.load, *(sample.load for sample in launch.samples)} == {Load(concurrency=1)}
+        for sample, following in pairwise(launch.samples):
+            assert following.planned_s == following.started_s == pytest.approx(sample.started_s + sample.reply.wall_s)
 
 
 def test_its_study_resumes(released, tmp_path, monkeypatch):

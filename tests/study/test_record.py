@@ -11,6 +11,8 @@ from tuner import api
 from tuner.cli.main import app
 from tuner.core.errors import BadInput
 from tuner.core.history import Purpose
+from tuner.core.paths import shipped
+from tuner.core.records import ONE_USER
 from tuner.setup.recording import read_recording
 from tuner.store.store import Store
 from tuner.study.record import Recorder, check_output
@@ -131,3 +133,11 @@ def test_a_sweep_of_the_real_engine_replays_without_it(engine_9222, toys, path, 
     replayed = [trial.launch.counted[0].reply for trial in replay(path, sampler="grid").trials]
     assert [(one.decode_ms, one.accepted) for one in replayed] == [(one.decode_ms, one.accepted) for one in recorded]
     assert recorded[1].rounds
+
+
+def test_a_released_recording_reads_as_one_user_on_one_device():
+    recording = read_recording(shipped("studies") / "recordings" / "h100.jsonl.gz")
+    first = recording.launches[0]
+    assert (recording.header.format, first.config) == ("tuner recording 1", recording.header.baseline.config)
+    assert first.peak_memory_by_device_mib == {"CUDA0": first.peak_memory_mib}
+    assert (first.loads, first.samples[1].started_s) == ([ONE_USER], first.samples[0].reply.wall_s)

@@ -1,13 +1,14 @@
 """What a study leaves behind. Fronts, verdicts and models are all derived from these."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from tuner.core.records import Config, Outcome, Reply
+from tuner.core.records import ONE_USER, Config, Load, Outcome, Reply
 
 FURTHER = "further"  # the kind of an untimed sample that a trial answered only for its text
+BALLAST = "ballast"  # the kind of an untimed sample that only kept the load up while the last requests ended
 
 
 class Purpose(StrEnum):
@@ -30,10 +31,31 @@ class Sample:
     continues: bool = False
     seed: int | None = None
     flaw: str = ""
+    load: Load = ONE_USER
+    planned_s: float = 0.0  # when it was due, on a clock that runs while the launch serves this load
+    started_s: float = 0.0  # when it was sent
+    pinned: bool = False  # its text was dictated, so its counts hold and its times do not
+    reread_tokens: int = 0  # of its conversation's history, which the server had read before
+    reread_cause: str = ""
 
     @property
     def counts(self) -> bool:
         return self.timed and not self.flaw
+
+    @property
+    def ttft_s(self) -> float:
+        """From the planned start, so that no queue hides."""
+        return self.started_s - self.planned_s + self.reply.first_token_s
+
+    @property
+    def latency_s(self) -> float:
+        return self.started_s - self.planned_s + self.reply.wall_s
+
+    @property
+    def tpot_s(self) -> float | None:
+        """The time for each output token after the first, by the client's clock."""
+        reply = self.reply
+        return (reply.wall_s - reply.first_token_s) / reply.decoded_tokens if reply.decoded_tokens else None
 
 
 @dataclass(frozen=True)
@@ -48,13 +70,23 @@ class Launch:
     load_s: float = 0.0
     total_s: float = 0.0
     context_tokens: int = 0
-    peak_memory_mib: float = 0.0
+    peak_memory_mib: float = 0.0  # on all devices together
     log_path: str = ""
     log_tail: str = ""  # of a failed launch
+    load: Load = ONE_USER  # the one that its figures are of: the first that it was timed under
+    peak_memory_by_device_mib: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def counted(self) -> list[Sample]:
-        return [sample for sample in self.samples if sample.counts]
+        return [sample for sample in self.samples if sample.counts and sample.load == self.load]
+
+    @property
+    def loads(self) -> list[Load]:
+        return list(dict.fromkeys(sample.load for sample in self.samples if sample.counts))
+
+    def under(self, load: Load) -> "Launch":
+        """The same launch, for its figures under another of its loads."""
+        return replace(self, load=load)
 
     @property
     def further(self) -> list[Sample]:

@@ -41,10 +41,45 @@ class Finding:
 
 @dataclass(frozen=True)
 class Config:
-    """The server's flags, without the program, and what they amount to, the engine's defaults included."""
+    """All that one launch is. Two builds with the same flags are two configs."""
 
-    argv: tuple[str, ...]
-    knobs: Knobs = field(compare=False)
+    argv: tuple[str, ...]  # the server's flags, without the program
+    knobs: Knobs = field(compare=False)  # what they amount to, the engine's defaults included
+    build: str = ""  # the engine's digest
+    files: Mapping[str, str] = field(default_factory=dict, compare=False)  # in argv: model, drafter and projector
+    devices: tuple[str, ...] = ()  # by the engine's names, such as CUDA0 or CPU
+
+
+def lone_device(is_cpu: bool) -> str:
+    """The engine's name for the only device that it is shown."""
+    return "CPU" if is_cpu else "CUDA0"
+
+
+@dataclass(frozen=True)
+class Load:
+    """How requests arrive: from users who each wait for their last reply, or at a rate whatever the server does."""
+
+    concurrency: int | None = 1
+    request_rate: float | None = None  # a second, in place of `concurrency`
+    logged: bool = False  # requests come at their own `arrival_s`, and `request_rate` is the log's mean
+    varies: bool = field(default=False, compare=False)  # through the day, since it was read off -np or a log
+
+    @classmethod
+    def poisson(cls, request_rate: float) -> "Load":
+        return cls(None, request_rate)
+
+    @classmethod
+    def of_log(cls, request_rate: float) -> "Load":
+        return cls(None, request_rate, logged=True, varies=True)
+
+    def __str__(self) -> str:
+        if self.concurrency:
+            return f"{self.concurrency} user{'s' * (self.concurrency > 1)}"
+        rate = f"{self.request_rate:.3g} requests a second"
+        return f"the log's arrival times ({rate})" if self.logged else rate
+
+
+ONE_USER = Load()
 
 
 @dataclass(frozen=True)
@@ -59,6 +94,8 @@ class Request:
     continues: bool = False  # extends the request before it, so the server should reuse that prefix
     timed: bool = True  # false where a request only warms up or loads a session's history
     seed: int | None = None
+    arrival_s: float | None = None  # since the start of the log that it came from
+    reply: str = ""  # what was answered in that log
 
 
 Task = tuple[Request, ...]

@@ -1,10 +1,10 @@
 """Knobs to flags and back. `render` is the one place where a config becomes argv, for measuring and for export."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tuner.core.records import Config, Knobs, Value
+from tuner.core.records import Config, Knobs, Value, lone_device
 from tuner.describe import placement
 from tuner.describe.command import Command
 from tuner.describe.dialect import Speculation
@@ -12,6 +12,7 @@ from tuner.describe.engine import Engine, kv_pair, speculation_flags
 from tuner.describe.flags import TRUE_WORDS, known_flags
 
 DRAFTER = "--spec-draft-model"
+FILE_FLAGS = {"model": "--model", "drafter": DRAFTER, "projector": "--mmproj"}
 SPECULATION_KNOBS = (
     *("draft_max", "draft_min", "draft_p_min", "cross_context", "adaptive_depth"),
     *("ngram_size", "ngram_draft_max", "ngram_draft_min", "ngram_min_hits"),
@@ -50,13 +51,20 @@ class Baseline:
     layers: int
     drafter: str | None = None  # added to the configs that need one
     on_cpu: bool = False
+    build: str = ""  # the engine's digest
+    devices: tuple[str, ...] = ()  # by the engine's names, where there are several or it is no CUDA card
 
     @cached_property
     def config(self) -> Config:
-        return Config(self.command.argv, self.read(self.command))
+        return self._config(self.command)
 
     def parse(self, argv: tuple[str, ...]) -> Config:
-        return Config(argv, self.read(self.engine.split(argv)))
+        return replace(self._config(self.engine.split(argv)), argv=argv)
+
+    def _config(self, command: Command) -> Config:
+        files = {role: path for role, flag in FILE_FLAGS.items() if (path := command.value(flag))}
+        devices = self.devices or (lone_device(self.on_cpu),)
+        return Config(command.argv, self.read(command), self.build, files, devices)
 
     def active(self, speculation: Value) -> list[Speculation]:
         known = self.engine.speculation
@@ -108,7 +116,7 @@ class Baseline:
                 command = command.with_flag(self.engine.flag(name, changed[name]))
         if "placement" in changed:
             command = placement.write(command, str(changed["placement"]), self.engine)
-        return Config(command.argv, self.read(command))
+        return self._config(command)
 
     def with_speculation(self, command: Command, knobs: Knobs) -> Command:
         """Speculation knobs are always spelled out, since their defaults differ from build to build."""

@@ -160,6 +160,7 @@ class Runner:
                 load_s=session.server.startup.load_s,
                 context_tokens=session.server.startup.context_tokens,
                 peak_memory_mib=session.server.peak_memory_mib(),
+                peak_memory_by_device_mib=session.server.peak_memory_by_device_mib(config.devices),
             )
         if failure:
             launch = replace(launch, outcome=failure.outcome, message=failure.message, log_tail=_tail(log_path))

@@ -56,6 +56,10 @@ class Server(ABC):
     @abstractmethod
     def peak_memory_mib(self) -> float: ...
 
+    def peak_memory_by_device_mib(self, devices: Sequence[str]) -> Mapping[str, float]:
+        """Empty where the total cannot be told apart."""
+        return {devices[0]: self.peak_memory_mib()} if len(devices) == 1 else {}
+
 
 class Testbed(ABC):
     """One engine on one card."""

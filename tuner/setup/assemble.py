@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tuner.core.documents import load_document
 from tuner.core.errors import BadInput
+from tuner.core.history import build_of
 from tuner.core.paths import shipped
 from tuner.core.records import Card
 from tuner.deployments import Deployment
@@ -55,7 +56,9 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
     if unresolved := [word for word in deployment.unresolved if any(word in value for value in command.argv)]:
         raise BadInput(f"The command uses {unresolved[0]}, whose value is not known.", "Write the value in its place.")
     command = translate(command, engine)
-    base = Baseline(engine, command, target.layers, (drafter.path or drafter.text) if drafter else None, card.is_cpu)
+    drafter_path = (drafter.path or drafter.text) if drafter else None
+    build = build_of(launcher.identity()) if launcher else ""
+    base = Baseline(engine, command, target.layers, drafter_path, card.is_cpu, build=build)
     for name in set(chain(base.config.knobs["speculation"])) & {"mtp", "dflash"}:
         if why := obstacle("speculation", name, base, target, drafter_shape):
             raise BadInput(f"The command asks for {name}, but {why}.", "Give the right file, or drop that speculation.")

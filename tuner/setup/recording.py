@@ -8,16 +8,19 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from tuner.core.errors import BadInput
-from tuner.core.history import Launch
-from tuner.core.records import Card, Task
+from tuner.core.history import Launch, build_of
+from tuner.core.records import ONE_USER, Card, Load, Task
 from tuner.describe.dialect import Dialect
-from tuner.describe.flags import Option
+from tuner.describe.engine import Engine
+from tuner.describe.flags import FlagTable, Option
+from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import SpaceFile
 from tuner.setup.sizing import Sizing
@@ -29,7 +32,7 @@ _LAUNCH = TypeAdapter(Launch)
 class Header(BaseModel):
     """All that a study needs in place of the machine, the engine, the model and the workload."""
 
-    format: Literal["tuner recording 1"]
+    format: Literal["tuner recording 1", "tuner recording 2"]
     card: Card
     identity: str
     limit_mib: float
@@ -51,6 +54,13 @@ class Header(BaseModel):
     warmup: Task  # requests are kept without their messages
     search: tuple[Task, ...]
     held_out: tuple[Task, ...]
+    load: Load = ONE_USER
+
+    @property
+    def baseline(self) -> Baseline:
+        engine = Engine(self.dialect, FlagTable(self.options), self.probed)
+        command, build = engine.split(self.argv), build_of(self.identity)
+        return Baseline(engine, command, self.target.layers, self.drafter_path, self.card.is_cpu, build=build)
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,18 @@ def read_recording(path: Path) -> Recording:
         raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
     if not launches:
         raise BadInput(f"{path} was cut off before its first launch.", remedy)
+    if header.format == "tuner recording 1":
+        baseline = header.baseline
+        launches = tuple(_one_user_on_one_device(launch, baseline) for launch in launches)
     return Recording(header, launches)
+
+
+def _one_user_on_one_device(launch: Launch, baseline: Baseline) -> Launch:
+    config = replace(baseline.parse(launch.config.argv), knobs=launch.config.knobs)
+    starts = accumulate((sample.reply.wall_s for sample in launch.samples), initial=0.0)
+    samples = tuple(replace(one, planned_s=at, started_s=at) for one, at in zip(launch.samples, starts, strict=False))
+    memory = {config.devices[0]: launch.peak_memory_mib}
+    return replace(launch, config=config, samples=samples, peak_memory_by_device_mib=memory)
 
 
 def _whole_lines(path: Path) -> Iterator[bytes]:

@@ -4,9 +4,6 @@ import hashlib
 
 from tuner.core.errors import BadInput
 from tuner.core.paths import at_home
-from tuner.describe.engine import Engine
-from tuner.describe.flags import FlagTable
-from tuner.describe.knobs import Baseline
 from tuner.describe.workloads import Workload
 from tuner.measure.replay import RecordedTestbed
 from tuner.setup.recording import Recording, read_recording
@@ -30,19 +27,18 @@ def open_replay(settings: Settings) -> tuple[Setup, RecordedTestbed]:
 
 def replayed(recording: Recording, settings: Settings) -> tuple[Setup, RecordedTestbed]:
     header = recording.header
-    engine = Engine(header.dialect, FlagTable(header.options), header.probed)
     figures = [(launch.config.argv, launch.total_s) for launch in recording.launches]
     digest = hashlib.sha256(repr(figures).encode()).hexdigest()
     setup = Setup(
         settings=settings.model_copy(update={"min_context": settings.min_context or header.min_context}),
         card=header.card,
-        baseline=Baseline(
-            engine, engine.split(header.argv), header.target.layers, header.drafter_path, header.card.is_cpu
-        ),
+        baseline=header.baseline,
         target=header.target,
         drafter=header.drafter,
         space_file=header.space_file,
-        workload=Workload(header.workload, digest, [header.warmup], header.search, header.held_out, header.mix),
+        workload=Workload(
+            header.workload, digest, [header.warmup], header.search, header.held_out, header.mix, load=header.load
+        ),
         given_argv=header.argv if header.has_command else (),
         projector_mib=header.projector_mib,
         env=header.env,

@@ -11,7 +11,7 @@ from tuner.core import paths
 from tuner.core.errors import BadInput, CannotRun
 
 VERSION_TABLE = "tuner_schema_version"
-SCHEMA_VERSION = 1  # the revision of the newest file in migrations/versions
+SCHEMA_VERSION = 2  # the revision of the newest file in migrations/versions
 BUSY_TIMEOUT_S = 60
 LOCK = 0x74756E6572  # any number that all tuners agree on
 # Left to the system, a database that vanishes without closing its connections hangs a worker for a quarter of an hour.

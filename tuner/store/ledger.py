@@ -11,7 +11,7 @@ from enum import Enum, auto
 from tuner.core.history import Study, Trial
 from tuner.core.records import Config, Outcome
 from tuner.store.member import Claim, Member
-from tuner.store.rows import config_columns, count_trials, insert_trial
+from tuner.store.rows import config_columns, config_of, count_trials, insert_trial
 
 CONFIRMATION = "confirmation"
 
@@ -48,7 +48,7 @@ class Ledger:
     def open_trials(self) -> list[tuple[Config, Claim]]:
         with self.member.turn() as connection:
             found = self.member.claims(connection, self._trials).values()
-        return [(Config(tuple(claim.subject["argv"]), claim.subject["knobs"]), claim) for claim in found]
+        return [(config_of(claim.subject), claim) for claim in found]
 
     def claim_trial(self, config: Config, *, seen: int, room: int | None) -> Answer:
         """`seen` is how many stored trials the asker has read, and `room` how many more the study wants."""

@@ -2,14 +2,16 @@
 
 import json
 import zlib
-from dataclasses import astuple, fields, replace
+from collections.abc import Mapping
+from dataclasses import asdict, astuple, fields, replace
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
 
 from tuner.core.history import Launch, Purpose, Sample, Trial
-from tuner.core.records import Config, Outcome, Reply, Round
+from tuner.core.records import Config, Load, Outcome, Reply, Round
 from tuner.store import tables
 
 BATCH = 1000  # rows fetched at a time
@@ -34,7 +36,7 @@ def count_trials(connection: sa.Connection, study_id: int) -> int:
 
 def insert_launch(connection: sa.Connection, launch: Launch, run_id: int, trial_id: int | None) -> None:
     row = {name: getattr(launch, name) for name in _LAUNCH} | config_columns(launch.config)
-    row["message"] = _text(launch.message)
+    row |= {"message": _text(launch.message), "load": _load_text(launch.load)}
     statement = tables.launches.insert().values(run_id=run_id, trial_id=trial_id, **row)
     launch_id = connection.scalar(statement.returning(tables.launches.c.id))
     rows = [_request_row(sample) | {"launch_id": launch_id, "position": n} for n, sample in enumerate(launch.samples)]
@@ -56,23 +58,34 @@ def select_launches(
     samples: dict[int, list[Sample]] = {}
     wanted = requests.c.launch_id.in_(sa.select(launches.c.id).where(where))  # a join would have to sort them all
     rows = connection.execute(sa.select(*columns).where(wanted).order_by(*requests.primary_key))
-    for launch_id, trace, request_id, kind, timed, continues, seed, flaw, *figures in rows.yield_per(BATCH):
+    for launch_id, trace, request_id, kind, timed, continues, seed, flaw, load, *rest in rows.yield_per(BATCH):
+        served, figures = rest[: -len(_REPLY_IN_ORDER)], rest[-len(_REPLY_IN_ORDER) :]
         reply = _with_trace(Reply(*figures), trace) if trace else Reply(*figures)
-        samples.setdefault(launch_id, []).append(Sample(request_id, kind, reply, timed, continues, seed, flaw))
+        sample = Sample(request_id, kind, reply, timed, continues, seed, flaw, _load_of(load), *served)
+        samples.setdefault(launch_id, []).append(sample)
     found = []
     for row in connection.execute(sa.select(launches).where(where).order_by(launches.c.id)).mappings():
         plain = {name: row[name] for name in _LAUNCH}
-        plain |= {"purpose": Purpose(row["purpose"]), "outcome": Outcome(row["outcome"])}
+        plain |= {"purpose": Purpose(row["purpose"]), "outcome": Outcome(row["outcome"]), "load": _load_of(row["load"])}
         found.append((row["trial_id"], Launch(config_of(row), samples=tuple(samples.get(row["id"], ())), **plain)))
     return found
 
 
 def config_columns(config: Config) -> dict[str, Any]:
-    return {"argv": config.argv, "knobs": dict(config.knobs)}
+    return vars(config) | {"knobs": dict(config.knobs), "files": dict(config.files)}
 
 
-def config_of(row: sa.RowMapping) -> Config:
-    return Config(tuple(row["argv"]), row["knobs"])
+def config_of(row: Mapping[Any, Any]) -> Config:
+    return Config(tuple(row["argv"]), row["knobs"], row["build"], row["files"], tuple(row["devices"]))
+
+
+def _load_text(load: Load) -> str:
+    return json.dumps(asdict(load))
+
+
+@cache
+def _load_of(text: str) -> Load:
+    return Load(**json.loads(text))
 
 
 def _text(message: str) -> str:
@@ -90,6 +103,7 @@ def _request_row(sample: Sample) -> dict[str, Any]:
         "rounds": [astuple(one) for one in reply.rounds],
     }
     row = {name: getattr(sample, name) for name in _SAMPLE} | {name: getattr(reply, name) for name in _REPLY}
+    row["load"] = _load_text(sample.load)
     return row | {"trace": zlib.compress(json.dumps(trace, separators=(",", ":")).encode(), 1)}
 
 

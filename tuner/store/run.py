@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from tuner.core.records import Card
+from tuner.core.records import ONE_USER, Card, Load
 from tuner.describe.shape import ModelShape
 
 
@@ -24,6 +24,7 @@ class RunInfo(BaseModel):
     model: str
     workload: str
     dialect: str
+    load: Load = ONE_USER
     baseline_argv: tuple[str, ...]
     program: tuple[str, ...] = ()
     image: str | None = None

@@ -38,6 +38,9 @@ trials = sa.Table(
     sa.Column("outcome", sa.Text, nullable=False),
     sa.Column("message", sa.Text, nullable=False),
     sa.Column("seconds", sa.Float, nullable=False),
+    sa.Column("build", sa.Text, nullable=False),
+    sa.Column("files", sa.JSON, nullable=False),
+    sa.Column("devices", sa.JSON, nullable=False),
 )
 
 launches = sa.Table(
@@ -59,6 +62,11 @@ launches = sa.Table(
     sa.Column("peak_memory_mib", sa.Float, nullable=False),
     sa.Column("log_path", sa.Text, nullable=False),
     sa.Column("log_tail", sa.Text, nullable=False),
+    sa.Column("build", sa.Text, nullable=False),
+    sa.Column("files", sa.JSON, nullable=False),
+    sa.Column("devices", sa.JSON, nullable=False),
+    sa.Column("load", sa.Text, nullable=False),  # JSON, kept as text since the same few are read many times
+    sa.Column("peak_memory_by_device_mib", sa.JSON, nullable=False),
 )
 
 requests = sa.Table(
@@ -86,6 +94,12 @@ requests = sa.Table(
     sa.Column("memory_mib", sa.Float, nullable=False),
     sa.Column("disturbance", sa.Text, nullable=False),
     sa.Column("trace", sa.LargeBinary, nullable=False),  # zlib of JSON: text, token ids, chunk times and rounds
+    sa.Column("load", sa.Text, nullable=False),
+    sa.Column("planned_s", sa.Float, nullable=False),
+    sa.Column("started_s", sa.Float, nullable=False),
+    sa.Column("pinned", sa.Boolean, nullable=False),
+    sa.Column("reread_tokens", sa.Integer, nullable=False),
+    sa.Column("reread_cause", sa.Text, nullable=False),
 )
 
 # Measurements that outlive a study, such as the quality of a cache type on a model.

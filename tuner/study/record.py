@@ -113,7 +113,7 @@ def _shuffled(space: Space, rng: random.Random) -> Iterator[Knobs]:
 
 def _header(setup: Setup, testbed: Testbed, prompts: Prompts, search: list[Task], held_out: list[Task]) -> Header:
     return Header(
-        format="tuner recording 1",
+        format="tuner recording 2",
         card=replace(testbed.card, uuid=None),
         identity=testbed.identity,
         limit_mib=testbed.limit_mib,

@@ -189,7 +189,7 @@ def _with_proof(row: Row, proof: Proof | None) -> Row:
 def _stepped_down(row: Row, argv: Argv, context_tokens: int, conclusion: Conclusion) -> Row:
     smaller = replace(
         row,
-        config=Config(argv, {**row.config.knobs, "context": context_tokens}),
+        config=replace(row.config, argv=argv, knobs={**row.config.knobs, "context": context_tokens}),
         figures=replace(row.figures, context_tokens=context_tokens, peak_memory_mib=0),
         proved_context_tokens=0,
     )

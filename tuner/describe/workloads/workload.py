@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import overload
 
-from tuner.core.records import Task
+from tuner.core.records import Load, Task
 
 # Sizes are needed before any server can tokenize. Code comes to 3 to 4 characters a token and English to 4 to 5.
 CHARACTERS_PER_TOKEN = 3
@@ -20,6 +20,7 @@ class Workload:
     confirm: Sequence[Task]
     mix: int  # every run of this many tasks, from the start of a set, holds each kind in its share
     notes: tuple[str, ...] = ()
+    load: Load | None = None  # a log's own, if it tells one
 
 
 @dataclass(frozen=True)
