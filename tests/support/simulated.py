@@ -49,7 +49,7 @@ def setup_of(flags, *, model="qwen3.6-27b-mtp-q4_k_m", drafter=None, dialect="ll
     return Setup(
         settings=Settings(**{"workload": "chat", "reply_tokens": 96, "budget": 1800, **settings}),
         card=Card("Simulated", 24000),
-        baseline=Baseline(engine, command, target.layers, drafter and "drafter.gguf"),
+        baseline=Baseline(engine, command, target.layers, drafter and "drafter.gguf", build="simulated"),
         target=target,
         drafter=drafter and shape(drafter),
         space_file=SpaceFile.model_validate({"knobs": knobs}) if knobs else load_space("default"),
