@@ -15,6 +15,22 @@ files:
   [--model, --spec-draft-model, --mmproj, --lora, --control-vector, --chat-template-file, --grammar-file,
    --json-schema-file, --lookup-cache-static]
 
+# Flags on which neither speed nor memory depends. A deployment may differ from its study in these.
+costless:
+  [--alias, --tags, --metrics, --props, --slots, --timeout, --threads-http, --offline, --perf, --no-perf, --warmup,
+   --no-warmup, --check-tensors, --log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps, --webui,
+   --no-webui, --ui, --no-ui, --webui-config, --ui-config, --webui-config-file, --ui-config-file, --webui-mcp-proxy,
+   --no-webui-mcp-proxy, --ui-mcp-proxy, --no-ui-mcp-proxy, --tools, --media-path, --seed, --reasoning-format]
+
+# Flags that decide what the server writes. Speed depends on them only through the drafts that are accepted.
+shapes_replies:
+  [--temp, --top-k, --top-p, --min-p, --top-n-sigma, --typical-p, --samplers, --sampling-seq, --xtc-probability,
+   --xtc-threshold, --repeat-last-n, --repeat-penalty, --presence-penalty, --frequency-penalty, --dry-multiplier,
+   --dry-base, --dry-allowed-length, --dry-penalty-last-n, --dry-sequence-breaker, --adaptive-target, --adaptive-decay,
+   --dynatemp-range, --dynatemp-exp, --mirostat, --mirostat-lr, --mirostat-ent, --logit-bias, --ignore-eos, --n-predict,
+   --jinja, --no-jinja, --chat-template, --chat-template-file, --chat-template-kwargs, --reasoning, --reasoning-budget,
+   --reasoning-budget-message, --grammar, --grammar-file, --json-schema, --json-schema-file]
+
 # Flags that were renamed: each group says one thing in several dialects.
 equivalents:
   - [--clear-idle, --cache-idle-slots]

@@ -5,10 +5,9 @@ import pytest
 
 from tests.deployments.shapes import FLAGS, SHAPES, pod, save, texts
 from tuner.core.errors import BadInput
-from tuner.deliver.apply import plan_change, read_flags, with_flags, with_measured
+from tuner.deliver.apply import plan_change, read_flags, with_flags
 from tuner.deliver.apply_engine import engine_for
 from tuner.deployments import read_command, read_deployment
-from tuner.deployments.deployment import in_effect
 from tuner.deployments.source import Source
 from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
@@ -26,41 +25,6 @@ def change_of(path, flags, *, remove=(), select=None, bump=False):
     source, words = Source(path, select=select), read_flags(flags)
     engine, _ = engine_for(source.server, words)
     return plan_change(source, with_flags(source.server, words, engine, remove), engine, bump=bump)
-
-
-def measured_into(command, measured, baseline=""):
-    target = with_measured(read_command(command), measured.split(), baseline.split(), ENGINE)
-    return in_effect(target.command.flags), " ".join(target.notes)
-
-
-def test_a_study_sets_the_searched_flags_and_leaves_the_users_own():
-    flags, notes = measured_into(
-        "llama-server -m /srv/a.gguf -md /srv/d.gguf --port 1 --api-key k -c 8 -ctk q4_0 --spec-draft-n-max 3 -np 2",
-        "-m /home/me/a.gguf -c 16 -ub 64 --spec-type ngram-mod -np 1 --fit on",
-        baseline="-m /home/me/a.gguf -np 1",
-    )
-    kept = {"--model": "/srv/a.gguf", "--port": "1", "--api-key": "k", "--parallel": "2"}
-    assert flags == kept | {"--ctx-size": "16", "--ubatch-size": "64", "--spec-type": "ngram-mod", "--fit": "on"}
-    assert notes.endswith("--parallel: 1 -> 2.")
-
-
-@pytest.mark.parametrize(
-    ("command", "path"),
-    [
-        ("llama-server -m /srv/a.gguf -md /srv/own.gguf", "/srv/own.gguf"),
-        ("llama-server -m /srv/a.gguf", "/srv/d.gguf"),
-        ("llama-server -m /me/a.gguf", "/me/small/d.gguf"),
-        ("docker run -v /me:/w llama.cpp -m /w/a.gguf", "/w/small/d.gguf"),
-    ],
-)
-def test_a_drafter_is_named_as_the_deployment_sees_it(command, path):
-    flags, notes = measured_into(command, "-m /me/a.gguf -md /me/small/d.gguf --spec-type draft-simple")
-    assert flags["--spec-draft-model"] == path
-    assert "d.gguf" in notes
-
-
-def test_a_study_of_another_model_is_pointed_out():
-    assert "measured b.gguf, and this deployment loads a.gguf" in measured_into("-m a.gguf", "-m b.gguf")[1]
 
 
 def test_flags_are_written_in_the_dialect_of_those_present(tmp_path):

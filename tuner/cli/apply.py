@@ -22,6 +22,9 @@ def apply(
     ] = None,
     remove: Annotated[list[str] | None, typer.Option(metavar="FLAG", help="Take a flag away. Repeatable.")] = None,
     write: Annotated[bool, typer.Option("--write", help="Make the edit; without this it is only shown.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Set the study's whole config, though it measured another server.")
+    ] = False,
     bump: Annotated[bool, typer.Option("--bump", help="Raise the chart's version too.")] = False,
     select: Select = None,
     values: Values = None,
@@ -33,36 +36,45 @@ def apply(
     as_json: Json = False,
 ) -> None:
     """Show the edit that puts a config into a deployment. --write makes it."""
-    from tuner.deliver.apply import plan_change, read_flags, with_flags, with_measured
+    from tuner.deliver.apply import plan_change, read_flags, with_flags
     from tuner.deliver.apply_engine import engine_for
+    from tuner.deliver.apply_study import with_study
     from tuner.deployments.files import shown_path
     from tuner.deployments.source import Source
 
     by_flags = flags is not None or bool(remove)
-    if by_flags and (name is not None or row is not None):
-        raise BadInput("Both a stored study and flags are given.", "Give one of them.")
+    if by_flags and (name is not None or row is not None or force):
+        raise BadInput(
+            "A study's name, --row and --force do not go with --flags or --remove.", "Give a study or flags."
+        )
     source = Source(path, select=select, values=[Path(file) for file in values or ()], sets=sets or ())
     ask = partial(engine_for, source.server, name=engine, binary=binary, image=image)
+    unproved: list[str] = []
     if by_flags:
         words = () if flags is None else read_flags(flags)
         speaks, how_known = ask(words)
         target = with_flags(source.server, words, speaks, remove or ())
     else:
         from tuner import api
+        from tuner.deliver.report.wording import FULL_SHARE
 
         result = api.result(name, storage)
         chosen = result.chosen(row)
         words, info = chosen.config.argv, result.run.info
         say(f"From the study {result.study.name}, measured on {result.run.card.name}.")
-        if not chosen.proof:
-            say(f"This config is not proved: it has run at {chosen.proved_context_tokens:,} tokens at most.")
+        proved, context = chosen.proved_context_tokens, chosen.figures.context_tokens
+        if proved < FULL_SHARE * context:
+            unproved.append(
+                f"The config's context was only partly proved: {proved:,} of {context:,} tokens. "
+                "'tuner verify' fills all of it."
+            )
         speaks, how_known = ask(words, measured_on=info.dialect)
-        target = with_measured(source.server, words, info.baseline_argv, speaks)
+        target = with_study(source.server, words, info, speaks, force=force)
     change = plan_change(source, target, speaks, bump=bump)
     edited = [] if change.by_hand else [shown_path(file) for file in change.draft.files.edits]
     if write and edited:
         change.write()
-    notes = [how_known, *source.server.notes, *change.notes]
+    notes = [how_known, *source.server.notes, *change.notes, *unproved]
     if as_json:
         outcome = {"diff": change.diff if edited else "", "files": edited, "written": write and bool(edited)}
         print_json({**outcome, "by_hand": change.by_hand, "notes": notes})

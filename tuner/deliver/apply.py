@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from tuner.core.errors import BadInput, did_you_mean, suggest
 from tuner.deployments.chart_version import bumped
@@ -18,16 +17,12 @@ from tuner.deployments.pasted import read_command
 from tuner.deployments.secrets import masked, masked_value
 from tuner.deployments.source import Source
 from tuner.deployments.yaml_text import dig, mapping
-from tuner.describe import placement
 from tuner.describe.command import Command
-from tuner.describe.dialect import dialects, server_facts
+from tuner.describe.dialect import dialects
 from tuner.describe.engine import Engine, speculation_flags
 from tuner.describe.flags import Flag, known_flags
-from tuner.describe.knobs import DRAFTER, KV_FLAGS, PLAIN_FLAGS, Baseline
+from tuner.describe.knobs import KV_FLAGS, Baseline
 from tuner.describe.translate import changes, translate
-
-_DRAFTERS = (DRAFTER, "--spec-draft-hf")
-_MODELS = ("--model", "--hf-repo", "--hf-file", "--model-url")
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ class Change:
 
     @property
     def summary(self) -> list[str]:
-        return list(_differences(self.draft.source.server.flags, self.draft.server.flags))
+        return list(differences(self.draft.source.server.flags, self.draft.server.flags))
 
     @property
     def diff(self) -> str:
@@ -90,43 +85,13 @@ def with_flags(server: Deployment, words: Sequence[str], engine: Engine, remove:
         own = own.without({engine.dialect.aliases.get(name, name)})
     Baseline(engine, given, layers=0, on_cpu=True).read(given)  # refuses a number that the server would misread
     notes = [] if engine.probed else [note for flag in given.flags for note in _doubts(flag, own, engine)]
-    types = [word for listed in _merged(own, given).all_values("--spec-type") for word in listed.split(",")]
+    types = [word for listed in merged(own, given).all_values("--spec-type") for word in listed.split(",")]
     renamed = Command(tuple(new for flag in given.flags for new in _for_same_knob(flag, types, engine)))
     # Translation spells out the defaults of a type that it renames, which would undo the deployment's own values.
     command = translate(renamed, engine).without(_speculation_flags() - {flag.name for flag in renamed.flags})
     if command != given:
         notes.append(f"Put into this engine's words: {', '.join(changes(given, command))}.")
-    return Target(_merged(own.without({"--spec-type"}) if given.last("--spec-type") else own, command), tuple(notes))
-
-
-def with_measured(server: Deployment, measured: Sequence[str], baseline: Sequence[str], engine: Engine) -> Target:
-    """Set the flags that the tuner searches as they were measured. Paths, addresses and secrets stay the user's."""
-    own, command = engine.split(server.argv), engine.split(measured)
-    facts, was, now = server_facts(), in_effect(engine.split(baseline).flags), in_effect(command.flags)
-    local = {*facts.launch_only, *facts.secret, *facts.muted, *facts.files, *_MODELS, *_DRAFTERS, "--alias"}
-    searched = {*_speculation_flags(), *PLAIN_FLAGS.values(), *KV_FLAGS, *placement.FLAGS, "--ctx-size", "--flash-attn"}
-    searched = (searched | {name for name in now if baseline and was.get(name) != now[name]}) - local
-    tuned = Command(tuple(flag for flag in command.flags if flag.name in {*searched, DRAFTER}))
-    taken = list(translate(tuned, engine).without({DRAFTER}).flags)
-    stale = searched - {flag.name for flag in taken}
-    notes = []
-    if not command.last(*_DRAFTERS):
-        stale |= set(_DRAFTERS)
-    elif not own.last(*_DRAFTERS):
-        taken += [flag for flag in command.flags if flag.name == "--spec-draft-hf"]
-        if drafter := command.value(DRAFTER):
-            path = _drafter_path(drafter, command.value("--model"), own.value("--model"), server)
-            taken.append(engine.flag(DRAFTER, path))
-            notes.append(f"The config needs the drafter {_file_name(drafter)}. The server will look for it at {path}.")
-    target = _merged(own.without(stale), Command(tuple(taken)))
-    for name in ("--model", "--hf-repo", DRAFTER):
-        theirs, ours = command.value(name), target.value(name)
-        if theirs and ours and _file_name(theirs) != _file_name(ours):
-            notes.append(f"The study measured {_file_name(theirs)}, and this deployment loads {_file_name(ours)}.")
-    others = [in_effect(each.without(local | searched).flags) for each in (command, target)]
-    if differing := list(_differences(*others)):
-        notes.append(f"Other flags differ from those measured, and stay (measured -> here): {'; '.join(differing)}.")
-    return Target(target, tuple(notes))
+    return Target(merged(own.without({"--spec-type"}) if given.last("--spec-type") else own, command), tuple(notes))
 
 
 def plan_change(source: Source, target: Target, engine: Engine, *, bump: bool = False) -> Change:
@@ -142,7 +107,7 @@ def plan_change(source: Source, target: Target, engine: Engine, *, bump: bool = 
         )
     goal = in_effect(wanted)
     if draft.server.flags != goal:
-        by_hand = [*_differences(source.server.flags, goal)]
+        by_hand = [*differences(source.server.flags, goal)]
         obstacles = [name for name in {**draft.server.flags, **goal} if draft.server.flags.get(name) != goal.get(name)]
         reason = "is not in these files, or has other users" if source.path else "is fixed when a container is created"
         return Change(draft, tuple(by_hand), (*notes, f"What sets {', '.join(obstacles)} {reason}."))
@@ -161,7 +126,7 @@ def _speculation_flags() -> set[str]:
     return switches.union(*map(speculation_flags, dialects().values()))
 
 
-def _merged(own: Command, new: Command) -> Command:
+def merged(own: Command, new: Command) -> Command:
     """A flag that is already there keeps its spelling."""
     respelled = (replace(flag, spelling=(own.last(flag.name) or flag).spelling) for flag in new.flags)
     return Command((*own.without({flag.name for flag in new.flags}).flags, *respelled))
@@ -199,21 +164,7 @@ def _doubts(flag: Flag, own: Command, engine: Engine) -> Iterator[str]:
         raise BadInput(f"No known engine has the cache type '{flag.values[0]}'.", f"Use: {', '.join(engine.kv_types)}.")
 
 
-def _drafter_path(drafter: str, measured_model: str | None, own_model: str | None, server: Deployment) -> str:
-    """The measured file as the deployment's server sees it, or else a file of that name beside its model."""
-    for inside, host in server.mounts.items():
-        if Path(drafter).is_relative_to(host):
-            return str(PurePosixPath(inside, *Path(drafter).relative_to(host).parts))
-    if not own_model or (own_model == measured_model and (not server.image or not Path(drafter).exists())):
-        return drafter
-    return own_model.removesuffix(_file_name(own_model)) + _file_name(drafter)
-
-
-def _file_name(path: str) -> str:
-    return PureWindowsPath(path).name  # which takes both kinds of slash
-
-
-def _differences(old: Flags, new: Flags) -> Iterator[str]:
+def differences(old: Flags, new: Flags) -> Iterator[str]:
     def shown(name: str, value: str | bool | None) -> str:
         return masked_value(name, value) if isinstance(value, str) else "set" if value else "not set"
 

@@ -4,8 +4,6 @@ import difflib
 import io
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +11,7 @@ from pathlib import Path
 from dotenv import dotenv_values
 
 from tuner.core.errors import CannotRun
-from tuner.core.files import decode, read_bytes
+from tuner.core.files import decode, read_bytes, write_files
 
 MAX_DEPLOYMENT_FILE_MIB = 8
 _LOOKALIKE = re.compile(r"""(?<!\S)#.*|"[^"\n]*"|'[^'\n]*'|(?P<sign>\xa0|(?<![^\s=\[])[\u2018\u201c])""")
@@ -55,28 +53,10 @@ class Files:
         return Files(self.saved, {**self.edits, path: text})
 
     def write(self) -> None:
-        """Stage every file beside its target before any is replaced, so that a full disk changes nothing."""
-        staged: dict[Path, Path] = {}
-        try:
-            for path in self.edits:
-                if read_bytes(path) != self.saved[path]:
-                    raise CannotRun(f"{path} changed while the edit was prepared.", "Run the command again.")
-                target = path.resolve()
-                with tempfile.NamedTemporaryFile(dir=target.parent, prefix=".tuner-", delete=False) as file:
-                    staged[target] = Path(file.name)
-                    file.write(self._encoded(path))
-                    file.flush()
-                    os.fsync(file.fileno())
-                if hasattr(os, "chown") and os.geteuid() == 0:  # under sudo the file stays its owner's
-                    os.chown(file.name, target.stat().st_uid, target.stat().st_gid)
-                shutil.copymode(target, file.name)
-            for target, temporary in staged.items():
-                temporary.replace(target)
-        except OSError as error:
-            raise CannotRun(f"Cannot write {target}: {error.strerror}.", "Check its folder's permissions.") from error
-        finally:
-            for temporary in staged.values():
-                temporary.unlink(missing_ok=True)
+        for path in self.edits:
+            if read_bytes(path) != self.saved[path]:
+                raise CannotRun(f"{path} changed while the edit was prepared.", "Run the command again.")
+        write_files({path: self._encoded(path) for path in self.edits})
 
     def _encoded(self, path: Path) -> bytes:
         """Untouched lines keep their own endings, and new ones take that of their neighbour."""

@@ -60,6 +60,8 @@ class ServerFacts(Document):
     secret: frozenset[str]
     muted: frozenset[str]
     files: frozenset[str]
+    costless: frozenset[str]
+    shapes_replies: frozenset[str]
     equivalents: tuple[tuple[str, ...], ...]
     droppable: frozenset[str]
     kv_bits: dict[str, float]

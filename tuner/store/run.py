@@ -26,6 +26,7 @@ class RunInfo(BaseModel):
     dialect: str
     load: Load = ONE_USER
     baseline_argv: tuple[str, ...]
+    written_argv: tuple[str, ...] | None = None  # the flags in the user's own files, before any were added or respelled
     program: tuple[str, ...] = ()
     image: str | None = None
     entrypoint: tuple[str, ...] = ()
