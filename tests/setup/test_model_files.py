@@ -7,7 +7,7 @@ import pytest
 
 from tuner.core.errors import BadInput
 from tuner.deployments import read_command
-from tuner.setup.model_files import sources
+from tuner.setup.model_files import model_files
 from tuner.setup.settings import Settings
 
 
@@ -20,7 +20,7 @@ def shell(tmp_path, monkeypatch):
 
 
 def model_of(command):
-    return sources(Settings(), read_command(f"{command} -hf user/repo"))[0]
+    return model_files(Settings(), read_command(f"{command} -hf user/repo"))[0]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from tuner.machine.host import HostGpu
 from tuner.machine.launchers.base import LaunchSpec
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.search.state import SearchState
-from tuner.setup.model_files import Source, with_files
+from tuner.setup.model_files import ModelFile, with_files
 from tuner.setup.settings import Settings, load_settings
 from tuner.setup.sizing import Prompts, Sizing
 from tuner.setup.study_file import study_file
@@ -31,7 +31,9 @@ def test_a_drafter_given_apart_joins_a_command_whose_speculation_needs_one():
     engine = Engine.assumed(dialects()["llama.cpp"])
 
     def drafter(flags):
-        return with_files(engine.split(flags.split()), engine, Source("m"), Source("d")).value("--spec-draft-model")
+        return with_files(engine.split(flags.split()), engine, ModelFile("m"), ModelFile("d")).value(
+            "--spec-draft-model"
+        )
 
     assert (drafter("--spec-type ngram-mod,draft-simple"), drafter("--spec-type ngram-mod")) == ("d", None)
 

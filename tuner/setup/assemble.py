@@ -22,7 +22,7 @@ from tuner.machine.launchers.base import Launcher
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.setup import devices, engines
 from tuner.setup.inputs import Inputs
-from tuner.setup.model_files import Source, sources, with_files
+from tuner.setup.model_files import ModelFile, model_files, with_files
 from tuner.setup.settings import Settings
 from tuner.setup.setup import Setup
 
@@ -40,7 +40,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
     given = whole.without(facts.launch_only | facts.secret | devices.naming_other_cards(whole, card))
     if leaky := [flag for flag in given.flags if any(_URL_PASSWORD.search(value) for value in flag.values)]:
         raise BadInput(f"{leaky[0].spelling} has a password in its URL.", "Download the file, and give its path.")
-    model, drafter = sources(settings, deployment)
+    model, drafter = model_files(settings, deployment)
     preset = settings.preset
     target = model_shape(model, launcher, deployment, preset.model_shape if preset else None)
     drafter_shape = (
@@ -65,7 +65,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
     notes = list(deployment.notes)
     if int(base.config.knobs.get("context", 0)) > target.trained_context:
         notes.append(f"{_context_cap(target)} Your command asks for more. {_past_the_cap(target)}")
-    is_fetched = all(source.path for source in (model, drafter) if source)
+    is_fetched = all(file.path for file in (model, drafter) if file)
     before = given if is_fetched else with_files(given, engine, model, drafter)  # a plan has no paths to show yet
     if has_command and (changed := changes(before, command)):
         notes.append("\n  ".join([f"Your command, as it runs on this engine ({engine.dialect.name}):", *changed]))
@@ -84,7 +84,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
         space_file=inputs.space_file,
         workload=inputs.workload,
         given_argv=given.argv,
-        projector_mib=model_shape(Source(projector), launcher, deployment, None).weights_mib if projector else 0,
+        projector_mib=model_shape(ModelFile(projector), launcher, deployment, None).weights_mib if projector else 0,
         env=env,
         program=tuple((engines.local_program(settings, deployment, card) or ()) if is_local else ()),
         image=None if is_local else settings.image or deployment.image,
@@ -119,19 +119,19 @@ def _start(settings: Settings, engine: Engine, target: ModelShape, card: Card) -
     return Command(tuple(flag for flag in command.flags if engine.spelling(flag.name)))
 
 
-def model_shape(source: Source, launcher: Launcher | None, deployment: Deployment, carried: str | None) -> ModelShape:
+def model_shape(file: ModelFile, launcher: Launcher | None, deployment: Deployment, carried: str | None) -> ModelShape:
     """From the file where it is at hand, and else from the shape that the preset carries."""
-    if source.path is None:
+    if file.path is None:
         if carried is None:
             raise BadInput(
-                f"{source.text} is not on this machine, so its shape is not known.",
+                f"{file.text} is not on this machine, so its shape is not known.",
                 "Run without --plan to download it, or give the file's path with --model.",
             )
         return load_document(shipped("studies") / "shapes" / f"{carried}.yaml", ModelShape)
     here = deployment.cwd or Path()
-    if deployment.image and not launcher and not (here / source.path).exists():
+    if deployment.image and not launcher and not (here / file.path).exists():
         raise BadInput(
-            f"{source.path} is a path inside the server's container, and none is running to read it from.",
+            f"{file.path} is a path inside the server's container, and none is running to read it from.",
             "Give a copy on this machine with --model or --draft, or run the study in the container, without --plan.",
         )
-    return read_shape(source.path, launcher.open if launcher else lambda path: (here / path).open("rb"))
+    return read_shape(file.path, launcher.open if launcher else lambda path: (here / path).open("rb"))

@@ -8,7 +8,7 @@ from tuner.machine.gpu import Gpu
 from tuner.machine.kubernetes import KubernetesLauncher
 from tuner.machine.profiles import find_profile, profile_of
 from tuner.setup.devices import CPU
-from tuner.setup.model_files import sources
+from tuner.setup.model_files import model_files
 from tuner.setup.settings import Settings
 
 
@@ -21,10 +21,10 @@ def pod_launcher(settings: Settings, deployment: Deployment) -> KubernetesLaunch
             "The pod's volumes need a value that the chart lacks.",
             "Give it by --set or --values; 'tuner inspect' names it.",
         )
-    for source, option in zip(sources(settings, deployment), ("--model", "--draft"), strict=True):
-        if source and source.hub:
+    for file, option in zip(model_files(settings, deployment), ("--model", "--draft"), strict=True):
+        if file and file.hub:
             raise BadInput(
-                f"{source.text} is a hub reference, and a trial's pod downloads nothing.",
+                f"{file.text} is a hub reference, and a trial's pod downloads nothing.",
                 f"Give the file's path inside the pod with {option}.",
             )
     return KubernetesLauncher(

@@ -7,7 +7,7 @@ from tuner.describe.dialect import Dialect
 from tuner.describe.space_file import SpaceFile, load_space
 from tuner.describe.workloads import Workload, load_workload
 from tuner.setup.devices import wanted_gpu
-from tuner.setup.engines import named_dialect
+from tuner.setup.engines import launcher_kind, named_dialect
 from tuner.setup.settings import Settings
 
 
@@ -18,6 +18,10 @@ class Inputs:
     workload: Workload
     space_file: SpaceFile
     dialect: Dialect | None  # where --engine names one
+
+    @property
+    def in_cluster(self) -> bool:
+        return launcher_kind(self.settings, self.deployment) == "kubernetes"
 
 
 def read_inputs(settings: Settings, deployment: Deployment) -> Inputs:

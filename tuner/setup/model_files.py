@@ -21,7 +21,7 @@ _HUB_REFERENCE = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFile:
     """A path as the server sees it, or a hub reference."""
 
     text: str
@@ -43,7 +43,7 @@ class Source:
         return f"{self.text} from {hub.host} ({gigabytes:.1f} GB)", partial(hub.download, self.text, self.file)
 
 
-def sources(settings: Settings, deployment: Deployment) -> tuple[Source, Source | None]:
+def model_files(settings: Settings, deployment: Deployment) -> tuple[ModelFile, ModelFile | None]:
     """The model and the drafter. --model and --draft take the place of the command's."""
     command = Engine.guessed(deployment.argv).split(deployment.argv)
     hub = _hub(deployment, command)
@@ -56,7 +56,7 @@ def sources(settings: Settings, deployment: Deployment) -> tuple[Source, Source 
     return model, _option(settings.draft, hub) or _flag(command, hub, DRAFTER, "--spec-draft-hf")
 
 
-def with_files(command: Command, engine: Engine, model: Source, drafter: Source | None) -> Command:
+def with_files(command: Command, engine: Engine, model: ModelFile, drafter: ModelFile | None) -> Command:
     """The command with a file in place of each hub reference, so that no trial depends on the network."""
     asked = ",".join(command.all_values("--spec-type")).split(",")
     with_drafter = {one.type for dialect in dialects().values() for one in dialect.types.values() if one.drafter}
@@ -87,16 +87,16 @@ def _hub(deployment: Deployment, command: Command) -> Hub:
     return Hub({name: value for name, value in env.items() if name not in CACHE_VARIABLES}, mounted)
 
 
-def _option(text: str | None, hub: Hub) -> Source | None:
+def _option(text: str | None, hub: Hub) -> ModelFile | None:
     if not text:
         return None
     path = at_home(text)
     if path.exists():
-        return Source(str(path.absolute()))
-    return Source(text, hub if _HUB_REFERENCE.fullmatch(text) and not text.lower().endswith(".gguf") else None)
+        return ModelFile(str(path.absolute()))
+    return ModelFile(text, hub if _HUB_REFERENCE.fullmatch(text) and not text.lower().endswith(".gguf") else None)
 
 
-def _flag(command: Command, hub: Hub, path_flag: str, hub_flag: str, file: str | None = None) -> Source | None:
+def _flag(command: Command, hub: Hub, path_flag: str, hub_flag: str, file: str | None = None) -> ModelFile | None:
     if reference := command.value(hub_flag):
-        return Source(reference, hub, file)
-    return Source(path) if (path := command.value(path_flag)) else None
+        return ModelFile(reference, hub, file)
+    return ModelFile(path) if (path := command.value(path_flag)) else None

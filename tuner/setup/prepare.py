@@ -23,8 +23,8 @@ from tuner.measure.live_testbed import LiveTestbed
 from tuner.setup import engines
 from tuner.setup.assemble import assemble, model_shape
 from tuner.setup.devices import CPU
-from tuner.setup.inputs import read_inputs
-from tuner.setup.model_files import sources
+from tuner.setup.inputs import Inputs, read_inputs
+from tuner.setup.model_files import model_files
 from tuner.setup.progress import Consent
 from tuner.setup.settings import Settings, default_preset, load_settings
 from tuner.setup.setup import Setup
@@ -79,13 +79,12 @@ def _with_exported_flags(deployment: Deployment) -> Deployment:
 
 def plan_setup(settings: Settings) -> tuple[Setup, bool]:
     """A setup from what is at hand, with nothing downloaded or launched, and whether its card is attached."""
-    deployment = read_source(settings)
-    inputs = read_inputs(settings, deployment)
+    inputs = read_inputs(settings, read_source(settings))
     card = planned_card(inputs.settings.gpu)
     launcher = None
-    if engines.launcher_kind(settings, deployment) != "kubernetes":
+    if not inputs.in_cluster:
         with suppress(CannotRun):
-            launcher, _ = engines.local_launcher(settings, deployment, card)
+            launcher, _ = engines.local_launcher(settings, inputs.deployment, card)
     return assemble(inputs, card, launcher), card.is_cpu or card.uuid is not None
 
 
@@ -93,103 +92,79 @@ def plan_setup(settings: Settings) -> tuple[Setup, bool]:
 def prepared(
     settings: Settings,
     consent: Consent,
-    say: Callable[[str], None],
+    say: Callable[[str], None] = lambda _: None,
     deployment: Deployment | None = None,
     *,
     store: Store | None = None,
     tolerant: bool = False,
+    beside: Card | None = None,
 ) -> Iterator[tuple[Setup, LiveTestbed]]:
     """Holds the card, and the user's own server down if they asked for that, until the block ends.
 
     `tolerant` tells of a flag that the engine has no counterpart for in `Setup.lacking`, and does not refuse it.
+    `beside` is the card of an enclosing block, on which this one runs another command or engine.
     """
+    if beside:
+        settings = settings.model_copy(update={"pause": None, "gpu": CPU if beside.is_cpu else beside.uuid})
     inputs = read_inputs(settings, deployment or read_source(settings))
-    deployment = inputs.deployment
     with ExitStack() as stack:
         for restored in restore_paused():
             say(f"Restored {restored}, which a killed tuner had paused.")
-        launcher, gpu = _opened(inputs.settings, deployment, consent, stack, say)
+        launcher, find_gpu = _pods(inputs, stack) if inputs.in_cluster else _here(inputs, consent)
+        stack.enter_context(closing(launcher))
+        for orphan in launcher.remove_orphans():
+            say(f"Stopped {orphan}, which a killed tuner had left running.")
+        gpu = find_gpu()
         try:
             setup = assemble(inputs, gpu.card, launcher)
         except NoCounterpart as error:
             if not tolerant:
                 raise
-            as_written = assemble(inputs, gpu.card, launcher, Engine.guessed(deployment.argv))
-            setup = replace(as_written, lacking=error)
-        stack.enter_context(hold(gpu.card))
-        stack.enter_context(claimed(gpu.card, store))
-        if settings.pause and engines.launcher_kind(settings, deployment) != "kubernetes":
+            setup = replace(assemble(inputs, gpu.card, launcher, Engine.guessed(inputs.deployment.argv)), lacking=error)
+        if not beside:
+            stack.enter_context(hold(gpu.card))
+            stack.enter_context(claimed(gpu.card, store))
+        if settings.pause and not inputs.in_cluster:
             stack.enter_context(paused(settings.pause, settings.namespace))
-        testbed = _testbed(setup, launcher, gpu)
-        yield replace(setup, notes=(*setup.notes, *_tenant_notes(testbed))), testbed
+        testbed = LiveTestbed(
+            launcher,
+            gpu,
+            setup.baseline.engine,
+            env=setup.env,
+            vram_limit_mib=settings.vram_limit,
+            headroom_mib=settings.headroom_mib,
+            hang_s=settings.hang_timeout,
+        )
+        yield setup if beside else replace(setup, notes=(*setup.notes, *_tenant_notes(testbed))), testbed
 
 
-@contextmanager
-def beside(
-    card: Card, settings: Settings, deployment: Deployment, consent: Consent
-) -> Iterator[tuple[Setup, LiveTestbed]]:
-    """Another command or engine, on the card that `prepared` holds."""
-    is_local = engines.launcher_kind(settings, deployment) != "kubernetes"
-    held = (CPU if card.is_cpu else card.uuid) if is_local else settings.gpu
-    inputs = read_inputs(settings.model_copy(update={"pause": None, "gpu": held}), deployment)
-    with ExitStack() as stack:
-        launcher, gpu = _opened(inputs.settings, deployment, consent, stack, lambda _: None)
-        setup = assemble(inputs, gpu.card, launcher)
-        yield setup, _testbed(setup, launcher, gpu)
-
-
-def _testbed(setup: Setup, launcher: Launcher, gpu: Gpu) -> LiveTestbed:
-    settings = setup.settings
-    return LiveTestbed(
-        launcher,
-        gpu,
-        setup.baseline.engine,
-        env=setup.env,
-        vram_limit_mib=settings.vram_limit,
-        headroom_mib=settings.headroom_mib,
-        hang_s=settings.hang_timeout,
-    )
-
-
-def _here(settings: Settings, deployment: Deployment, consent: Consent) -> tuple[Launcher, Gpu]:
-    found = sources(settings, deployment)
+def _here(inputs: Inputs, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
+    settings, deployment = inputs.settings, inputs.deployment
+    found = model_files(settings, deployment)
     gpu = select_gpu(settings.gpu)
     launcher, downloads = engines.local_launcher(settings, deployment, gpu.card)
-    for source in filter(None, found):
-        if source.path is None:
-            downloads.append(source.download())
+    for file in filter(None, found):
+        if file.path is None:
+            downloads.append(file.download())
         elif launcher is None and engines.launcher_kind(settings, deployment) == "process":
-            model_shape(source, None, deployment, None)  # a bad model is refused before an engine is fetched for it
+            model_shape(file, None, deployment, None)  # a bad model is refused before an engine is fetched for it
     if downloads and not consent([what for what, _ in downloads]):
         raise CannotRun("Nothing was downloaded.", "Add --yes to agree, or give your own --binary and --model.")
     for _, fetch in downloads:
         fetch()
     launcher = launcher or engines.local_launcher(settings, deployment, gpu.card)[0]
     assert launcher is not None
-    return launcher, gpu
+    return launcher, lambda: gpu
 
 
-def _opened(
-    settings: Settings, deployment: Deployment, consent: Consent, stack: ExitStack, say: Callable[[str], None]
-) -> tuple[Launcher, Gpu]:
-    """The launcher and its card, rid of what a killed tuner left on them."""
-
-    def adopt(launcher: Launcher) -> None:
-        stack.enter_context(closing(launcher))
-        for orphan in launcher.remove_orphans():
-            say(f"Stopped {orphan}, which a killed tuner had left running.")
-
-    if engines.launcher_kind(settings, deployment) != "kubernetes":
-        launcher, gpu = _here(settings, deployment, consent)
-        adopt(launcher)
-        return launcher, gpu
+def _pods(inputs: Inputs, stack: ExitStack) -> tuple[Launcher, Callable[[], Gpu]]:
+    """A pod has to read the card's identity, so the user's server is paused first, and orphans go before it."""
     from tuner.setup import in_cluster  # slow to import
 
-    pods = in_cluster.pod_launcher(settings, deployment)
-    if settings.pause:  # first, since the pod that reads the card's identity needs the card too
-        stack.enter_context(paused(settings.pause, pods.cluster.namespace))
-    adopt(pods)
-    return pods, in_cluster.pod_gpu(pods, settings.gpu)
+    pods = in_cluster.pod_launcher(inputs.settings, inputs.deployment)
+    if inputs.settings.pause:
+        stack.enter_context(paused(inputs.settings.pause, pods.cluster.namespace))
+    return pods, lambda: in_cluster.pod_gpu(pods, inputs.settings.gpu)
 
 
 def _tenant_notes(testbed: LiveTestbed) -> list[str]:

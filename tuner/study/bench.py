@@ -23,7 +23,7 @@ from tuner.prove.figures import decode_speedup, figures, paired, prefill_speedup
 from tuner.prove.goal import Launches
 from tuner.prove.proof import Unchecked
 from tuner.setup import engines
-from tuner.setup.prepare import beside, prepared
+from tuner.setup.prepare import prepared
 from tuner.setup.progress import Consent, label
 from tuner.setup.settings import with_options
 from tuner.setup.setup import Setup
@@ -85,7 +85,9 @@ def bench(
         pairs = [(setup, testbed)]
         if against is not None:
             other = rival(subject, setup, against)
-            pairs.append(stack.enter_context(beside(testbed.card, other.settings, other.deployment, consent)))
+            pairs.append(
+                stack.enter_context(prepared(other.settings, consent, tell, other.deployment, beside=testbed.card))
+            )
         study = subject.stored_under(store, setup)
         info = setup.info.with_fields(against_argv=pairs[1][0].baseline.command.argv if against else None)
         with store.running(study, BENCH, testbed.identity, testbed.card, info) as (run_id, conclusion):

@@ -10,7 +10,7 @@ from tuner.core.history import build_of
 from tuner.core.records import Card
 from tuner.measure.server import Testbed
 from tuner.setup import engines
-from tuner.setup.prepare import beside
+from tuner.setup.prepare import prepared
 from tuner.setup.setup import Setup
 from tuner.study.nightly.night import Night
 from tuner.study.subject import Subject
@@ -43,7 +43,7 @@ def last_good_engine(subject: Subject, night: Night, card: Card, stack: ExitStac
         deployment = replace(deployment, program=night.program, image=None)
     settings = subject.settings.model_copy(update=named | {"command": subject.settings.command or engines.PROGRAM})
     try:
-        setup, testbed = stack.enter_context(beside(card, settings, deployment, lambda _: False))
+        setup, testbed = stack.enter_context(prepared(settings, lambda _: False, deployment=deployment, beside=card))
     except TunerError:
         return None
     return (setup, testbed) if build_of(testbed.identity) == build_of(night.engine) else None
