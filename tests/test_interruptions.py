@@ -93,12 +93,12 @@ def test_a_stop_is_heeded_whatever_a_library_makes_of_it(library):
 STOP_WITHIN_A_WRITE = """
 import signal, time, sqlalchemy
 from tuner.cli.stopping import stoppable
-from tuner.store import database, store
+from tuner.store import sqlite_locks, store
 
 def stop(*_):
     signal.raise_signal(signal.SIGTERM)
 
-database.BUSY_TIMEOUT_S = 1
+sqlite_locks.TIMEOUT_S = 1
 kept = store.Store()
 sqlalchemy.event.listen(kept.database.engine, "commit", stop, once=True)
 with stoppable():

@@ -31,6 +31,12 @@ shapes_replies:
    --jinja, --no-jinja, --chat-template, --chat-template-file, --chat-template-kwargs, --reasoning, --reasoning-budget,
    --reasoning-budget-message, --grammar, --grammar-file, --json-schema, --json-schema-file]
 
+# Further flags that name files or folders, for an export to mount or to name: those that are read, and those written.
+other_files:
+  [--lora-scaled, --control-vector-scaled, --api-key-file, --ssl-key-file, --ssl-cert-file, --ui-config-file,
+   --webui-config-file, --mcp-servers-config, --path, --media-path, --models-dir, --models-preset, --video-ffmpeg-dir]
+written_files: [--slot-save-path, --lookup-cache-dynamic, --log-file, --log-prompts-dir]
+
 # Flags that were renamed: each group says one thing in several dialects.
 equivalents:
   - [--clear-idle, --cache-idle-slots]

@@ -1,3 +1,4 @@
+import base64
 import configparser
 import json
 import re
@@ -85,13 +86,14 @@ def test_the_systemd_units_run_the_same_command_without_its_secrets(tmp_path):
 
 def test_the_cronjob_carries_the_study_and_its_workload(given, tmp_path):
     printed = tuner("nightly", *given, "--budget", "20m", "--emit", "cronjob").stdout
-    files, _, job = YAML(typ="safe").load_all(printed)
+    files, secret, _, job = YAML(typ="safe").load_all(printed)
     container = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]
     assert (job["spec"]["schedule"], container["args"]) == ("0 3 * * *", ["/etc/tuner/study-1.yaml", "--yes"])
     (tmp_path / "carried.yaml").write_text(files["data"]["study-1.yaml"])
     settings = load_settings(str(tmp_path / "carried.yaml"))
     assert (settings.command, settings.budget) == (given[3], 1200)
-    assert files["data"][settings.workload.removeprefix("/etc/tuner/")] == given[-1].read_text()
+    assert (files["data"].keys(), secret["kind"]) == ({"study-1.yaml"}, "Secret")
+    assert base64.b64decode(secret["data"][settings.workload.removeprefix("/etc/tuner/")]) == given[-1].read_bytes()
 
 
 @pytest.mark.parametrize(

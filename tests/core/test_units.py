@@ -1,6 +1,7 @@
 import pytest
 
 from tuner.core.units import parse_mib, parse_seconds, parse_tokens
+from tuner.setup.settings import load_settings
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,10 @@ def test_durations(written, seconds):
 def test_ambiguous_or_senseless_amounts_are_refused_with_an_example(parse, written):
     with pytest.raises(ValueError, match="Write it"):
         parse(written)
+
+
+@pytest.mark.parametrize("written", ["50MiB", "0.1GiB", "22.3GiB"])
+def test_a_small_memory_limit_survives_being_read_from_a_file_and_stored(tmp_path, written):
+    (tmp_path / "study.yaml").write_text(f"vram_limit: {written}")
+    settings = load_settings(str(tmp_path / "study.yaml"))
+    assert settings.vram_limit == load_settings(None, settings.model_dump(mode="json")).vram_limit == parse_mib(written)

@@ -65,7 +65,9 @@ def test_the_chart_runs_commands_that_the_cli_takes_on_studies_that_it_reads(hel
     nightly = parsed(container(objects["CronJob", "runner-nightly"]["spec"]["jobTemplate"]["spec"])["args"])
     assert (list(nightly["studies"]), nightly["no_search"], nightly["yes"]) == (["/etc/tuner/chat.yaml"], True, True)
 
-    for name, text in objects["ConfigMap", "runner"]["data"].items():
+    studies, files = objects["ConfigMap", "runner"]["data"], objects["Secret", "runner-files"]["stringData"]
+    assert (studies.keys(), files.keys()) == ({"chat.yaml"}, {"prompts.jsonl"})
+    for name, text in (studies | files).items():
         (tmp_path / name).write_text(text)
     settings = load_offers([str(tmp_path / "chat.yaml")])["chat"].settings
     assert (settings.command, settings.min_context) == (COMMAND, 1048576)

@@ -177,7 +177,7 @@ def test_a_job_fails_when_every_worker_that_could_run_it_has_given_up(store, joi
 def test_a_worker_that_freezes_in_its_heartbeat_does_not_hold_up_the_others(store, join, monkeypatch):
     if store.database.is_sqlite:
         pytest.skip("only workers of one machine share an SQLite file")
-    monkeypatch.setattr("tuner.store.database.BUSY_TIMEOUT_S", 1)
+    monkeypatch.setattr("tuner.store.database.IDLE_TIMEOUT_S", 1)
     frozen, other = join(), join(Card("Card", 24_000, uuid="GPU-2"))
     die(frozen)
     with pytest.raises(CannotRun), store.database.transaction() as heartbeat:

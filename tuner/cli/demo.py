@@ -43,7 +43,7 @@ def demo(
     model, drafter = (str(small_model(repo, "Q8_0")) for repo in (SMOL_360M, SMOL_135M))
     placement = f"--threads {min(max((os.cpu_count() or 1) // 2, 1), 8)}" if on_cpu else "--n-gpu-layers 99"
     command = f"--model {shlex.quote(model)} --ctx-size 2048 --parallel 1 --fit off --flash-attn on {placement}"
-    fixed = {"command": command, "draft": drafter, "binary": binary, "gpu": gpu}
+    fixed = {"demo": True, "command": command, "draft": drafter, "binary": binary, "gpu": gpu}
     if on_cpu:  # conda-forge's CPU build writes 8 tokens a second on one core, and 3 from Q4_0
         fixed |= {"workload": "chat", "reply_tokens": "16", "space": "demo"}
     limits = {"budget": budget or BUDGET, "trials": trials, "name": name, "storage": storage}

@@ -40,7 +40,7 @@ def stoppable() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    except Exception:
+    except (Exception, SystemExit):
         if not is_stopping:
             raise
         sys.exit(INTERRUPTED)  # a library that is cut short, in its import above all, may raise an error of its own

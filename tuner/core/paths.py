@@ -1,6 +1,7 @@
 """Where the tuner keeps things."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,20 @@ import platformdirs
 def home() -> Path:
     """The database and the logs."""
     return at_home(os.environ.get("TUNER_HOME") or platformdirs.user_data_dir("tuner")).absolute()
+
+
+def logs() -> Path:
+    """The servers' logs, which quote prompts."""
+    return home() / "logs"
+
+
+def make_private(path: Path) -> None:
+    """Close a file, or a folder and all in it, to everybody but its owner. Somebody else's is left as it is."""
+    with suppress(OSError):
+        if not path.is_symlink() and (mode := path.stat().st_mode) & 0o077:
+            for inner in path.iterdir() if path.is_dir() else ():
+                make_private(inner)
+            path.chmod(mode & 0o700)
 
 
 def cache() -> Path:

@@ -4,7 +4,9 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 RETRY_S = 0.02
@@ -14,6 +16,17 @@ _TRANSACTIONS = (
     *("sqlalchemy.", "optuna.storages."),
     *("tuner.store.database", "tuner.store.store", "tuner.store.ledger", "tuner.store.queue"),
 )
+_is_interruptible = ContextVar("is_interruptible", default=False)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Within this block, a signal does not wait for the database."""
+    token = _is_interruptible.set(True)
+    try:
+        yield
+    finally:
+        _is_interruptible.reset(token)
 
 
 def on_signal(number: int, act: Callable[[], None]) -> None:
@@ -23,7 +36,8 @@ def on_signal(number: int, act: Callable[[], None]) -> None:
     def handle(_: int, frame: FrameType | None) -> None:
         nonlocal retries
         modules = (str(one.f_globals.get("__name__")) for one, _ in traceback.walk_stack(frame))
-        if retries < MAX_RETRIES and any(module.startswith(_TRANSACTIONS) for module in modules):
+        must_wait = not _is_interruptible.get() and any(module.startswith(_TRANSACTIONS) for module in modules)
+        if must_wait and retries < MAX_RETRIES:
             retries += 1
             signal_main_soon(number)
         else:

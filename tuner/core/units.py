@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PlainSerializer
 
 _GROUPING = r"[, _'\u2019]"
 _NUMBER = rf"\d{{1,3}}(?:{_GROUPING}\d{{3}})+|\d+(?:\.\d+)?"
@@ -38,6 +38,11 @@ def parse_mib(value: object) -> float:
     return number * (1024 if unit.startswith("g") else 1)
 
 
+def _written_mib(mib: float) -> str:
+    """Settings are read again from their own dump, where a small bare number would be refused."""
+    return f"{mib:.0f}MiB" if mib.is_integer() else f"{mib / 1024:.12f}".rstrip("0") + "GiB"
+
+
 def parse_seconds(value: object) -> float:
     """A bare number is seconds."""
     part = r"(\d+(?:\.\d+)?)\s*(?:(h)(?:ours?|rs?)?|(m)(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"
@@ -54,5 +59,5 @@ def duration(seconds: float) -> str:
 
 
 Tokens = Annotated[int, BeforeValidator(parse_tokens)]
-Mib = Annotated[float, BeforeValidator(parse_mib)]
+Mib = Annotated[float, BeforeValidator(parse_mib), PlainSerializer(_written_mib)]
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]

@@ -62,6 +62,8 @@ class ServerFacts(Document):
     files: frozenset[str]
     costless: frozenset[str]
     shapes_replies: frozenset[str]
+    other_files: frozenset[str]
+    written_files: frozenset[str]
     equivalents: tuple[tuple[str, ...], ...]
     droppable: frozenset[str]
     kv_bits: dict[str, float]

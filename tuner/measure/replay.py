@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from tuner.core.files import write_files
 from tuner.core.history import Launch
 from tuner.core.records import Card, Config, Failure, Outcome, Reply, Request
 from tuner.measure.server import Completion, Server, Startup, Testbed, Unservable
@@ -29,7 +30,7 @@ class RecordedTestbed(Testbed):
         recorded = self._launches[frozenset(config.knobs.items())]
         self.charge(recorded.total_s - sum(sample.reply.wall_s for sample in recorded.samples))
         if recorded.log_tail:
-            log_path.write_text(recorded.log_tail, encoding="utf-8")
+            write_files({log_path: recorded.log_tail}, private=True)
         if not recorded.load_s:
             raise Failure(recorded.outcome, recorded.message)
         yield _ReplayServer(self, recorded)

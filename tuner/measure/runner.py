@@ -170,7 +170,7 @@ class Runner:
 def _require_room(logs: Path) -> None:
     """A launch is judged by its log, so one whose log may have been cut short says nothing about its config."""
     try:
-        logs.mkdir(parents=True, exist_ok=True)
+        logs.mkdir(0o700, parents=True, exist_ok=True)
         if shutil.disk_usage(logs).free < MIN_FREE_MIB * 2**20:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     except OSError as error:

@@ -15,6 +15,7 @@ from typing import Literal
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from tuner.core.errors import BadInput
+from tuner.core.files import cannot_write
 from tuner.core.history import Launch, build_of
 from tuner.core.records import ONE_USER, Card, Load, Task
 from tuner.describe.dialect import Dialect
@@ -87,8 +88,12 @@ class Writer:
         self._append(_LAUNCH.dump_json(replace(launch, samples=tuple(samples), log_path=""), exclude_defaults=True))
 
     def _append(self, line: bytes) -> None:
-        with self._path.open("ab") as file:
-            file.write(gzip.compress(line + b"\n", mtime=0))
+        try:
+            self._path.touch(0o600)  # it holds prompts and replies
+            with self._path.open("ab") as file:
+                file.write(gzip.compress(line + b"\n", mtime=0))
+        except OSError as error:
+            raise cannot_write(self._path, error) from error
 
 
 def read_recording(path: Path) -> Recording:

@@ -53,6 +53,7 @@ class Settings(Document):
     model_config = ConfigDict(populate_by_name=True)
 
     description: str = ""
+    demo: bool = False  # then it is the latest study only where the user has none of their own
     gpu: str | None = None
     workload: str = "coding"
 

@@ -124,6 +124,7 @@ class Setup:
             shapes=Shapes(target=self.target, drafter=self.drafter, projector_mib=self.projector_mib),
             budget_s=self.settings.budget,
             replay=bool(self.replay),
+            demo=self.settings.demo,
             sampler=self.settings.sampler,
             min_context=self.settings.min_context,
             max_quality_loss=self.settings.max_quality_loss,

@@ -2,21 +2,26 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from tuner.core import paths
 from tuner.core.errors import BadInput, CannotRun
+from tuner.store import sqlite_locks
 
 VERSION_TABLE = "tuner_schema_version"
 SCHEMA_VERSION = 2  # the revision of the newest file in migrations/versions
-BUSY_TIMEOUT_S = 60
+IDLE_TIMEOUT_S = 60
 LOCK = 0x74756E6572  # any number that all tuners agree on
 # Left to the system, a database that vanishes without closing its connections hangs a worker for a quarter of an hour.
 POSTGRES_TIMEOUTS = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
 
+_REMEDIES = {
+    "is locked": "Close the program that has it open, such as a database browser.",
+    "is full": "Free some disk space.",
+}
 _ALEMBIC = threading.Lock()  # it keeps its connection in a global
 
 
@@ -37,7 +42,9 @@ class Database:
             self.is_sqlite = self.url.get_backend_name() == "sqlite"
             if self.is_sqlite:
                 file = paths.at_home(self.url.database or "").absolute()
-                file.parent.mkdir(parents=True, exist_ok=True)
+                file.parent.mkdir(0o700, parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    file.touch(0o600, exist_ok=False)
                 self.url = self.url.set(database=str(file))
             self.engine = sa.create_engine(self.url, **self.engine_options)
         except (sa.exc.ArgumentError, ValueError):
@@ -51,17 +58,19 @@ class Database:
                 "For PostgreSQL, install tuner with its extra 'postgres', and begin the URL with postgresql://.",
             ) from error
         except OSError as error:
-            raise CannotRun(
-                f"Cannot create {error.filename}: {error.strerror}.", "Set TUNER_HOME elsewhere."
-            ) from error
+            cause = f"Cannot create {error.filename}: {error.strerror}."
+            raise CannotRun(cause, "Set TUNER_HOME or --storage to a place with room that you may write to.") from error
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA foreign_keys = ON"))
         self._migrate()
+        paths.make_private(paths.logs())  # earlier releases left both open to every user of the machine
+        if self.is_sqlite:
+            paths.make_private(file.resolve())
 
     @property
     def engine_options(self) -> dict[str, Any]:
         if self.is_sqlite:
-            return {"connect_args": {"timeout": BUSY_TIMEOUT_S}}
+            return {"connect_args": {"timeout": sqlite_locks.ATTEMPT_S, "factory": sqlite_locks.WaitingConnection}}
         timeouts = {name: value for name, value in POSTGRES_TIMEOUTS.items() if name not in self.url.query}
         return {"pool_pre_ping": True, "connect_args": timeouts}
 
@@ -81,7 +90,7 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 if not self.is_sqlite:  # one whose machine freezes must not keep its locks from everybody else
-                    connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{BUSY_TIMEOUT_S}s'")
+                    connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_TIMEOUT_S}s'")
                 yield connection
         except sa.exc.IntegrityError:
             raise
@@ -96,10 +105,14 @@ class Database:
             yield connection
 
     def unusable(self, error: sa.exc.DBAPIError) -> StorageUnusable:
+        reason = str(error.orig).splitlines()[0].rstrip(".")
+        remedy = next(
+            (remedy for words, remedy in _REMEDIES.items() if words in reason),
+            "Check that it is a tuner database, reachable, and on a disk with room.",
+        )
         return StorageUnusable(
-            f"Cannot use the storage {self.shown}: {str(error.orig).splitlines()[0].rstrip('.')}.",
-            "Check that it is a tuner database, reachable, and on a disk with room. "
-            "Finished trials are kept, and the same command resumes.",
+            f"Cannot use the storage {self.shown}: {reason}.",
+            f"{remedy} Finished trials are kept, and the same command resumes.",
         )
 
     def _version(self, connection: sa.Connection) -> int:

@@ -38,6 +38,7 @@ class RunInfo(BaseModel):
     shapes: Shapes | None = None
     budget_s: float = 0
     replay: bool = False
+    demo: bool | None = None  # 0.1.0 did not store it, and its demos are known by their drafter
     sampler: str = "guided"
     min_context: int | None = None
     max_quality_loss: float | None = None
@@ -45,6 +46,12 @@ class RunInfo(BaseModel):
     against_argv: tuple[str, ...] | None = None  # of a bench
     worker: str | None = None
     job: int | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Whether this is a study of the user's server, and no demo or replay."""
+        is_early_demo = self.demo is None and "SmolLM2-135M-Instruct-Q8_0/" in str(self.settings.get("draft"))
+        return not (self.replay or self.demo or is_early_demo)
 
     def with_fields(self, **fields: Any) -> "RunInfo":
         return RunInfo(**{**dict(self), **fields})

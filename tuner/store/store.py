@@ -39,21 +39,26 @@ class Store:
         return study
 
     def study(self, name: str | None = None, *, with_run: str | None = None) -> Study:
-        """By default the one that ran last."""
+        """By default the latest of the user's own; a demo or a replay only where there is none."""
         stored = {study.name: study for study in self.studies(with_run=with_run)}
         if not stored:
             raise BadInput(f"No study is stored in {self.database.shown}.", "Run 'tuner optimize' or 'tuner demo'.")
-        if name is not None and name not in stored:
+        if name is None:
+            latest_first = list(stored.values())[::-1]
+            own = (study for study in latest_first if all(run.info.is_own for run in self.runs(study)))
+            return next(own, latest_first[0])
+        if name not in stored:
             raise BadInput(f"No study is named '{name}'.", suggest(name, stored))
-        return stored[name] if name is not None else list(stored.values())[-1]
+        return stored[name]
 
     def studies(self, *, with_run: str | None = None) -> list[Study]:
-        """In the order in which they last ran; `with_run` keeps those that have a run of that kind."""
+        """In the order of their last finished run, or else their last. `with_run` counts only runs of that kind."""
         of_kind = runs.c.kind == with_run if with_run else sa.true()
-        last_run = sa.select(sa.func.max(runs.c.id)).where(runs.c.study_id == studies.c.id, of_kind).scalar_subquery()
+        last = sa.select(sa.func.max(runs.c.id)).where(runs.c.study_id == studies.c.id, of_kind)
+        last_run, last_finished = last.scalar_subquery(), last.where(runs.c.conclusion.is_not(None)).scalar_subquery()
         query = sa.select(studies).where(last_run.is_not(None) if with_run else sa.true())
         with self._transaction() as connection:
-            rows = connection.execute(query.order_by(sa.func.coalesce(last_run, 0), studies.c.id))
+            rows = connection.execute(query.order_by(sa.func.coalesce(last_finished, last_run, 0), studies.c.id))
             return [Study(**row) for row in rows.mappings()]
 
     def delete_study(self, study: Study) -> None:

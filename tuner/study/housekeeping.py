@@ -15,13 +15,13 @@ MAX_LOGS_MIB = 512
 
 def logs_folder(study: Study) -> Path:
     """A study's name is the user's text, so it names no file."""
-    return paths.home() / "logs" / hashlib.sha256(study.name.encode()).hexdigest()[:12]
+    return paths.logs() / hashlib.sha256(study.name.encode()).hexdigest()[:12]
 
 
 def prune_logs(max_mib: float = MAX_LOGS_MIB) -> None:
     """The oldest go first. The end of a failed launch's log stays in the database."""
     logs = []
-    for log in (paths.home() / "logs").glob("*/*.log"):
+    for log in paths.logs().glob("*/*.log"):
         with suppress(FileNotFoundError):  # another tuner prunes too
             logs.append((log.stat(), log))
     kept_bytes = 0

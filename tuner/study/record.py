@@ -42,7 +42,7 @@ class Recorder:
         self, setup: Setup, testbed: Testbed, path: Path, watcher: Watcher, *, tasks: int | None, held_out: int | None
     ) -> None:
         self._state = SearchState(setup, setup.fit(testbed.limit_mib))
-        self._runner = Runner(testbed, paths.home() / "logs" / "recordings", lambda _: None, setup.workload.warmup[0])
+        self._runner = Runner(testbed, paths.logs() / "recordings", lambda _: None, setup.workload.warmup[0])
         self._writer = Writer(path)
         self._watcher = watcher
         self._counts = tasks, held_out or HELD_OUT_ROUNDS * max(setup.workload.mix, 2)

@@ -29,7 +29,10 @@ imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 {{- end }}
 volumes:
   - name: studies
-    configMap: {name: {{ include "tuner.name" .root | quote }}}
+    projected:
+      sources:
+        - configMap: {name: {{ include "tuner.name" .root | quote }}}
+        - secret: {name: {{ include "tuner.name" .root }}-files}
   - name: data
     {{- if and .measures $values.dataClaim }}
     persistentVolumeClaim: {claimName: {{ quote $values.dataClaim }}}

@@ -202,3 +202,18 @@ def test_a_control_character_in_a_flag_does_not_reach_the_terminal(format, made_
 def test_a_preset_refuses_a_control_character(made_up):
     with pytest.raises(BadInput, match="control character"):
         api.export(made_up(argv=("-m", "m.gguf", "--alias", "a\x1b[2J")), "ini")
+
+
+@pytest.mark.parametrize(("format", "key"), [("helm", None), ("compose", None), ("helm", "args")])
+def test_every_file_of_the_flags_is_mounted_or_named(format, key):
+    flags = "-m /m/a.gguf --lora /a/1.gguf,/b/2.gguf --lora-scaled /c/3.gguf:0.5 --chat-template-file /etc/t.jinja"
+    text = api.export(f"{flags} --api-key-file /run/key --ssl-key-file /tls/k --slot-save-path /slots", format, key=key)
+    notes = "".join(line for line in text.splitlines() if line.startswith("#"))
+    assert "/slots" in notes
+    if key:
+        assert "/m/a.gguf, /a/1.gguf, /b/2.gguf, /c/3.gguf, /etc/t.jinja, /run/key, /tls/k" in notes
+        return
+    document = YAML(typ="safe").load(text)
+    volumes = document["services"]["llama-server"]["volumes"] if format == "compose" else ()
+    mounted = [one.split(":")[0] for one in volumes] or [one["hostPath"] for one in document["models"]]
+    assert mounted == ["/m", "/a", "/b", "/c", "/etc/t.jinja", "/run/key", "/tls/k"]

@@ -33,8 +33,7 @@ def _process(exported: Exported) -> str:
     program = exported.program or ("llama-server",)
     variables = [f"{name}={value}" for name, value in exported.env.items()]
     line = shlex.join([*(["env", *variables] if variables else []), *program, *exported.argv])
-    paths = [*exported.files, *(word for word in program if "/" in word)]
-    is_relative = any(not PureWindowsPath(path).root for path in paths)
+    is_relative = exported.has_relative_paths or any("/" in word and not PureWindowsPath(word).root for word in program)
     return f"cd {shlex.quote(exported.directory)} && {line}" if exported.directory and is_relative else line
 
 

@@ -33,11 +33,13 @@ def container_for(exported: Exported) -> Container:
             continue
         directory = directory if posixpath.isabs(file) else exported.directory
         if not any(PurePosixPath(path).is_relative_to(target) for target in mounts):
-            mounts[_folder(path)] = _folder(path)
+            mounts[_mounted(path)] = _mounted(path)
+    if exported.written_files:
+        notes.append(f"The server writes to {', '.join(exported.written_files)}. Give it a writable mount there.")
     if exported.image is None:
         notes.append("No image was measured. Set one of the same engine and build: flags and speed vary with both.")
     elif mounts != exported.mounts:
-        notes.append("The models are taken to have the same paths on the host. Check the mounts.")
+        notes.append("The mounts assume that the files have the same paths on the host. Check them.")
     return Container(
         image=exported.image or UPSTREAM_IMAGE + ("" if exported.on_cpu else "-cuda"),
         entrypoint=exported.program if exported.image else (),
@@ -47,8 +49,12 @@ def container_for(exported: Exported) -> Container:
     )
 
 
-def _folder(path: str) -> str:
-    """The folder, for the sake of shards. In the Hugging Face cache a file is a link out of its snapshot."""
-    repository = re.match(r"(.*/models--[^/]+)/snapshots/", path)
-    folder = repository[1] if repository else posixpath.dirname(path)
-    return path if folder == "/" else folder
+def _mounted(path: str) -> str:
+    """What to mount. A model's shards lie beside it, and in the Hugging Face cache it is a link out of its snapshot.
+
+    Any other file is mounted alone, since its folder may be /etc or hold other keys.
+    """
+    if repository := re.match(r"(.*/models--[^/]+)/snapshots/", path):
+        return repository[1]
+    folder = posixpath.dirname(path)
+    return folder if path.lower().endswith(".gguf") and folder != "/" else path

@@ -1,8 +1,10 @@
 """Everything that an export says, whatever its format."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PureWindowsPath
 
 from tuner.core.errors import BadInput
 from tuner.deployments import read_command
@@ -11,6 +13,8 @@ from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.flags import known_flags
 from tuner.study.result import Result, Row
+
+_ADAPTERS = ("--lora", "--control-vector")  # each takes a list, and in its -scaled form a list of FILE:SCALE
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,24 @@ class Exported:
 
     @property
     def files(self) -> list[str]:
-        return [value for flag in self.command.flags if flag.name in server_facts().files for value in flag.values]
+        """The files and folders that the server reads."""
+        return self._paths(server_facts().files | server_facts().other_files)
+
+    @property
+    def written_files(self) -> list[str]:
+        return self._paths(server_facts().written_files)
+
+    @property
+    def has_relative_paths(self) -> bool:
+        return any(not PureWindowsPath(path).root for path in (*self.files, *self.written_files))
+
+    def _paths(self, names: Container[str]) -> list[str]:
+        paths = []
+        for flag in self.command.flags:
+            if flag.name in names and flag.values:
+                listed = flag.values[0].split(",") if flag.name.startswith(_ADAPTERS) else flag.values[:1]
+                paths += [re.sub(r":[-+.\deE]+$", "", one) if flag.name.endswith("-scaled") else one for one in listed]
+        return list(dict.fromkeys(filter(None, paths)))
 
     @property
     def on_cpu(self) -> bool:

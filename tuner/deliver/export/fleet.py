@@ -8,9 +8,14 @@ from tuner.deliver.export.helm import product_label
 from tuner.study.result import Result
 
 
+def without_demos(results: Sequence[Result]) -> Sequence[Result]:
+    """Demos and replays count only where the user has no study of their own."""
+    return [result for result in results if result.run.info.is_own] or results
+
+
 def latest_for_each_gpu(results: Sequence[Result]) -> list[Result]:
     """Of those with a recommendation. `results` are in the order in which they ran."""
-    latest = {result.run.card.name: result for result in results if result.recommended}
+    latest = {result.run.card.name: result for result in without_demos(results) if result.recommended}
     if not latest:
         raise BadInput("No stored study has a recommendation.", "Run 'tuner optimize' to its end.")
     return list(latest.values())

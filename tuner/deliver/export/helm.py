@@ -46,6 +46,9 @@ def render_at(exported: Exported, key: str) -> str:
     notes = header(exported)
     if exported.image:
         notes.append(f"Set your chart to the image {exported.image}.")
+    if paths := [*exported.files, *exported.written_files]:
+        start = f" Relative paths start in {exported.directory}." if exported.directory else ""
+        notes.append(f"Your chart must mount {', '.join(paths)}.{start * exported.has_relative_paths}")
     if exported.env:
         notes.append(f"Set these variables too: {shlex.join(f'{name}={v}' for name, v in exported.env.items())}")
     if any(re.search(r"\$[$(]|\{\{", word) for word in exported.argv):

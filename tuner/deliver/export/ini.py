@@ -18,7 +18,7 @@ def render(exported: Exported) -> str:
     notes = header(exported)
     if exported.env:
         notes.append(f"A preset sets no variables. Start the router with: {', '.join(exported.env)}, as measured.")
-    if exported.directory and any(not PureWindowsPath(file).root for file in exported.files):
+    if exported.directory and exported.has_relative_paths:
         notes.append(f"Relative paths start in {exported.directory}.")
     lines = [f"{key} = {value}" for key, value in _settings(exported.command.flags).values()]
     return comments(notes) + "\n".join([f"[{_section(exported)}]", *lines, ""])

@@ -1,5 +1,6 @@
 """A schedule for `tuner nightly`: systemd units, or a Kubernetes CronJob."""
 
+import base64
 import json
 import re
 from collections.abc import Sequence
@@ -11,13 +12,15 @@ from tuner.core.files import read_text
 from tuner.core.paths import at_home
 from tuner.deliver.export.quoted_yaml import quoted_yaml
 from tuner.deployments.secrets import masked
+from tuner.describe.workloads import BUILT_IN
 from tuner.setup import engines
 from tuner.study.subject import Subject
 
 NAME = "tuner-nightly"
+FILES_SECRET = f"{NAME}-files"
 STUDIES_FOLDER, HOME_FOLDER = "/etc/tuner", "/var/lib/tuner"  # the image keeps the database, engines and models there
 FILE_SETTINGS = ("source", "workload", "space")
-MAX_CONFIG_MAP_BYTES = 2**20
+MAX_SECRET_BYTES = 2**20
 OVERRUN = 2  # of the budgets, for downloads and slow loads, before the schedule ends a night
 
 
@@ -63,12 +66,13 @@ def systemd_units(command: Sequence[str], subjects: Sequence[Subject], folder: P
 
 
 def cronjob(subjects: Sequence[Subject], flags: Sequence[str], image: str, at: str) -> str:
-    """The pod sees none of this machine's files, so the studies and the files that they name go into a ConfigMap."""
+    """The pod sees none of this machine's files, so the studies go into a ConfigMap, and their files into a Secret."""
     hour, minute = clock_time(at)
-    files: dict[str, str] = {}
-    arguments = [word for number, one in enumerate(subjects, 1) for word in _carried(one, f"study-{number}", files)]
-    if sum(len(text.encode()) for text in files.values()) > MAX_CONFIG_MAP_BYTES:
-        raise BadInput("The studies' files are larger than a ConfigMap's 1 MiB.", "Give a workload of fewer prompts.")
+    studies: dict[str, str] = {}
+    files: dict[str, bytes] = {}
+    arguments = [word for n, one in enumerate(subjects, 1) for word in _carried(one, f"study-{n}", studies, files)]
+    if sum(map(len, files.values())) > MAX_SECRET_BYTES:
+        raise BadInput("The studies' files are larger than a Secret's 1 MiB.", "Give a workload of fewer prompts.")
     kinds = {engines.launcher_kind(one.settings, one.deployment) for one in subjects}
     if "docker" in kinds:
         raise BadInput(
@@ -85,6 +89,7 @@ def cronjob(subjects: Sequence[Subject], flags: Sequence[str], image: str, at: s
         "volumeMounts": [{"name": "home", "mountPath": HOME_FOLDER}, {"name": "studies", "mountPath": STUDIES_FOLDER}],
         **({"resources": {"limits": {"nvidia.com/gpu": 1}}} if on_gpu else {}),
     }
+    sources = [{"configMap": {"name": NAME}}, {"secret": {"name": FILES_SECRET}}]
     pod = {
         "restartPolicy": "Never",
         **({"serviceAccountName": "tuner"} if "kubernetes" in kinds else {}),
@@ -92,47 +97,53 @@ def cronjob(subjects: Sequence[Subject], flags: Sequence[str], image: str, at: s
         "containers": [container],
         "volumes": [
             {"name": "home", "persistentVolumeClaim": {"claimName": NAME}},
-            {"name": "studies", "configMap": {"name": NAME}},
+            {"name": "studies", "projected": {"sources": sources}},
         ],
     }
     job = {"backoffLimit": 0, "activeDeadlineSeconds": _deadline_s(subjects), "template": {"spec": pod}}
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "50Gi"}}}
     cron = {"schedule": f"{minute} {hour} * * *", "concurrencyPolicy": "Forbid", "jobTemplate": {"spec": job}}
     objects = (
-        _object("v1", "ConfigMap", data=files),
+        _object("v1", "ConfigMap", data=studies),
+        _object("v1", "Secret", FILES_SECRET, data={key: base64.b64encode(it).decode() for key, it in files.items()}),
         _object("v1", "PersistentVolumeClaim", spec=claim),
         _object("batch/v1", "CronJob", spec=cron),
     )
     return "---\n".join(map(quoted_yaml, objects))
 
 
-def _carried(subject: Subject, stem: str, files: dict[str, str]) -> list[str]:
+def _carried(subject: Subject, stem: str, studies: dict[str, str], files: dict[str, bytes]) -> list[str]:
     """Adds the subject's files, and returns the arguments that name it. A recommendation goes as its flags."""
     settings = subject.settings
+    carried = {
+        key: _carry(given, f"{stem}-{key}", files)
+        for key in FILE_SETTINGS
+        if (given := getattr(settings, key)) not in (None, *BUILT_IN) and at_home(given).exists()
+    }
     if subject.study and settings.source:
-        return ["--name", subject.study.name, "--from", _carry(settings.source, f"{stem}-source", files)]
+        carried["from"] = carried.pop("source", settings.source)
+        return ["--name", subject.study.name, *(word for key, path in carried.items() for word in (f"--{key}", path))]
     left_out = {"storage", "directory", "preset", "description"}
-    written = settings.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
-    for key in FILE_SETTINGS:
-        if key in written and at_home(written[key]).exists():
-            written[key] = _carry(written[key], f"{stem}-{key}", files)
-    files[f"{stem}.yaml"] = masked(quoted_yaml(written), subject.deployment)
+    written = settings.model_dump(mode="json", exclude_defaults=True, exclude=left_out) | carried
+    studies[f"{stem}.yaml"] = masked(quoted_yaml(written), subject.deployment)
     return [f"{STUDIES_FOLDER}/{stem}.yaml"]
 
 
-def _carry(given: str, stem: str, files: dict[str, str]) -> str:
+def _carry(given: str, stem: str, files: dict[str, bytes]) -> str:
+    """Prompts go as they are, since a masked one would be another workload."""
     path = at_home(given)
     if not path.is_file() or (path.parent / "Chart.yaml").exists():
         raise BadInput(
-            f"A ConfigMap cannot carry {given}.",
-            "Give one manifest, such as the output of 'helm template', in its place.",
+            f"A CronJob cannot carry {given}.",
+            "Give one file in its place, such as the output of 'helm template' or of 'tuner workload import'.",
         )
-    files[stem + path.suffix] = masked(read_text(path))
+    text = read_text(path)
+    files[stem + path.suffix] = (text if stem.endswith("workload") else masked(text)).encode()
     return f"{STUDIES_FOLDER}/{stem}{path.suffix}"
 
 
-def _object(version: str, kind: str, **fields: Any) -> dict[str, Any]:
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": NAME}, **fields}
+def _object(version: str, kind: str, name: str = NAME, **fields: Any) -> dict[str, Any]:
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
 
 
 def _deadline_s(subjects: Sequence[Subject]) -> int:

@@ -49,6 +49,7 @@ def resident_mib(processes: Iterable[psutil.Process]) -> float:
 def create_log(path: Path) -> BinaryIO:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)  # a log quotes prompts
         return path.open("wb", buffering=0)
     except OSError as error:
         raise unwritable(path, error) from error
