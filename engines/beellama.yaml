@@ -10,7 +10,7 @@ speculation:
   mtp: null
   dflash:
     type: dflash
-    drafter: true
+    memory: [drafter_weights]  # its context is a small window, and it rolls back from a tape
     knobs:
       draft_max: --spec-draft-n-max
       draft_min: --spec-draft-n-min

@@ -8,7 +8,7 @@ speculation:
   mtp: {mirrors: {draft_max: --draft-max}}
   dflash:
     type: dflash
-    drafter: true
+    memory: [drafter_weights]  # its context is a small window, and it rolls back from a tape
     knobs: {draft_max: --draft-max}
     defaults: {batch: 256, ubatch: 64}
   copyspec:

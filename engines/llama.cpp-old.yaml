@@ -9,7 +9,6 @@ spellings:
   --draft-n-min: --draft-min
 speculation:
   draft:  # has no type: a drafter switches it on
-    drafter: true
     knobs: {draft_max: --draft-max, draft_min: --draft-n-min, draft_p_min: --spec-draft-p-min}
   ngram-mod:
     type: ngram-mod

@@ -1,4 +1,4 @@
-title: Upstream llama.cpp from b9131
+title: Upstream llama.cpp from b9131, before 0.9
 detect: {rank: 10, words: [draft-simple]}
 chains: true
 bare_drafter: draft
@@ -7,15 +7,13 @@ kv_types: [f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, iq4_nl]
 speculation:
   draft:
     type: draft-simple
-    drafter: true
     knobs: {draft_max: --spec-draft-n-max, draft_min: --spec-draft-n-min, draft_p_min: --spec-draft-p-min}
   mtp:
     type: draft-mtp
     knobs: {draft_max: --spec-draft-n-max, draft_min: --spec-draft-n-min}  # b9222's MTP ignores p-min
   dflash:
     type: draft-dflash
-    drafter: true
-    knobs: {draft_max: --spec-draft-n-max, draft_min: --spec-draft-n-min}
+    knobs: {draft_max: --spec-draft-n-max, draft_min: --spec-draft-n-min, draft_p_min: --spec-draft-p-min}
   ngram-mod:
     type: ngram-mod
     knobs:

@@ -1,5 +1,5 @@
 # Flag names of all dialects, for commands whose engine is not at hand: spellings, V for a value, then the variable.
-# Where two lines share a spelling the later one names it; the earlier keeps an older variable readable.
+# Where two lines share a spelling the later one names it; the earlier keeps another variable readable.
 - -md, --model-draft V | LLAMA_ARG_MODEL_DRAFT
 - -cd, --ctx-size-draft V | LLAMA_ARG_CTX_SIZE_DRAFT
 - --draft-p-min V | LLAMA_ARG_DRAFT_P_MIN
@@ -10,6 +10,11 @@
 - -hfd, -hfrd, --hf-repo-draft V | LLAMA_ARG_HFD_REPO
 - --log-timestamps | LLAMA_LOG_TIMESTAMPS
 - --log-prefix | LLAMA_LOG_PREFIX
+- --log-file V | LLAMA_ARG_LOG_FILE
+- --log-colors [on|off|auto] | LLAMA_ARG_LOG_COLORS
+- --offline | LLAMA_ARG_OFFLINE
+- -lv, --verbosity, --log-verbosity V | LLAMA_ARG_LOG_VERBOSITY
+- --chat-template-kwargs V | LLAMA_ARG_CHAT_TEMPLATE_KWARGS
 - -h, --help, --usage
 - --version
 - --license
@@ -97,18 +102,18 @@
 - -s, --seed V
 - --sampler-seq, --sampling-seq V
 - --ignore-eos
-- --temp, --temperature V
+- --temp, --temperature V | LLAMA_ARG_TEMPERATURE
 - --top-k V | LLAMA_ARG_TOP_K
-- --top-p V
-- --min-p V
+- --top-p V | LLAMA_ARG_TOP_P
+- --min-p V | LLAMA_ARG_MIN_P
 - --top-nsigma, --top-n-sigma V
 - --xtc-probability V
 - --xtc-threshold V
 - --typical, --typical-p V
 - --repeat-last-n V
-- --repeat-penalty V
-- --presence-penalty V
-- --frequency-penalty V
+- --repeat-penalty V | LLAMA_ARG_REPEAT_PENALTY
+- --presence-penalty V | LLAMA_ARG_PRESENCE_PENALTY
+- --frequency-penalty V | LLAMA_ARG_FREQUENCY_PENALTY
 - --dry-multiplier V
 - --dry-base V
 - --dry-allowed-length V
@@ -203,7 +208,7 @@
 - --embedding, --embeddings | LLAMA_ARG_EMBEDDINGS
 - --rerank, --reranking | LLAMA_ARG_RERANKING
 - --api-key V | LLAMA_API_KEY
-- --api-key-file V
+- --api-key-file V | LLAMA_ARG_API_KEY_FILE
 - --ssl-key-file V | LLAMA_ARG_SSL_KEY_FILE
 - --ssl-cert-file V | LLAMA_ARG_SSL_CERT_FILE
 - --chat-template-kwargs V | LLAMA_CHAT_TEMPLATE_KWARGS
@@ -214,7 +219,7 @@
 - --metrics | LLAMA_ARG_ENDPOINT_METRICS
 - --props | LLAMA_ARG_ENDPOINT_PROPS
 - --slots, --no-slots | LLAMA_ARG_ENDPOINT_SLOTS
-- --slot-save-path V
+- --slot-save-path V | LLAMA_ARG_SLOT_SAVE_PATH
 - --media-path V
 - --models-dir V | LLAMA_ARG_MODELS_DIR
 - --models-preset V | LLAMA_ARG_MODELS_PRESET
@@ -284,7 +289,45 @@
 - --spec-ngram-size-n V
 - --spec-ngram-size-m V
 - --spec-ngram-min-hits V
-- --load-mode V | LLAMA_ARG_LOAD_MODE
+- -lm, --load-mode V | LLAMA_ARG_LOAD_MODE
 - --log-prompts-dir V
 - --clear-idle, --no-clear-idle | LLAMA_ARG_CLEAR_IDLE
 - --dflash-max-slots V
+- --rpc V | LLAMA_ARG_RPC
+- -lzm, --lazy-mode V | LLAMA_ARG_LAZY_MODE
+- --moe-cache-mib V | LLAMA_ARG_MOE_CACHE_MIB
+- --moe-cache-cpu-share V | LLAMA_ARG_MOE_CACHE_CPU_SHARE
+- -ncffn, --n-cpu-ffn V | LLAMA_ARG_N_CPU_FFN
+- --ple, --shard V | LLAMA_ARG_SHARD
+- --log-jsonl, --no-log-jsonl | LLAMA_ARG_LOG_JSONL
+- --spec-draft-n-ubatch V | LLAMA_ARG_SPEC_DRAFT_N_UBATCH
+- --spec-synth-len V | LLAMA_ARG_SPEC_SYNTH_LEN
+- --spec-synth-rates V | LLAMA_ARG_SPEC_SYNTH_RATES
+- --spec-draft-backend-sampling, --no-spec-draft-backend-sampling | LLAMA_ARG_SPEC_DRAFT_BACKEND_SAMPLING
+- --spec-draft-sampling {greedy,probabilistic} | LLAMA_ARG_SPEC_DRAFT_SAMPLING
+- --kv-unified-per-slot V | LLAMA_ARG_KV_UNIFIED_PER_SLOT
+- -cms, --checkpoint-min-step V | LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT
+- -mmdev, --mmproj-device V | MTMD_BACKEND_DEVICE
+- --mtmd-batch-max-tokens V | LLAMA_ARG_MTMD_BATCH_MAX_TOKENS
+- --video-fps V | LLAMA_ARG_VIDEO_FPS
+- --video-timestamp-interval V | LLAMA_ARG_VIDEO_TIMESTAMP_INTERVAL
+- --video-ffmpeg-dir V | LLAMA_ARG_VIDEO_FFMPEG_DIR
+- --cors-origins V | LLAMA_ARG_CORS_ORIGINS
+- --cors-methods V | LLAMA_ARG_CORS_METHODS
+- --cors-headers V | LLAMA_ARG_CORS_HEADERS
+- --cors-credentials, --no-cors-credentials | LLAMA_ARG_CORS_CREDENTIALS
+- --ui-mcp-proxy-allow-private-urls | LLAMA_ARG_UI_MCP_PROXY_ALLOW_PRIVATE_URLS
+- --tools-runtime V | LLAMA_ARG_TOOLS_RUNTIME
+- --allow-unauthenticated-tools | LLAMA_ARG_ALLOW_UNAUTHENTICATED_TOOLS
+- --mcp-servers-config V | LLAMA_ARG_MCP_SERVERS_CONFIG
+- --mcp-servers-json V | LLAMA_ARG_MCP_SERVERS_JSON
+- -ag, --agent, -no-ag, --no-agent | LLAMA_ARG_AGENT
+- --connect | LLAMA_ARG_CONNECT
+- --connect-code V | LLAMA_ARG_CONNECT_CODE
+- --sse-ping-interval V | LLAMA_ARG_SSE_PING_INTERVAL
+- --media-allow-private-urls | LLAMA_ARG_MEDIA_ALLOW_PRIVATE_URLS
+- --models-memory-margin V | LLAMA_ARG_MODELS_MEMORY_MARGIN
+- --reasoning-effort V | LLAMA_ARG_REASONING_EFFORT
+- --reasoning-preserve, --no-reasoning-preserve | LLAMA_ARG_REASONING_PRESERVE
+- --tts-lang V
+- --tts-voice V

@@ -2,25 +2,36 @@
 
 # Decided at each launch. They are no part of a config, so they are neither stored nor exported.
 launch_only: [--host, --port, --reuse-port, --verbose, --log-verbosity]
-secret: [--api-key, --hf-token]
+secret: [--api-key, --hf-token, --connect-code, --mcp-servers-json]
+
+# A server with one of these cannot be tuned, and why.
+refused:
+  --embeddings: makes an embedding server, which generates no text
+  --reranking: makes a reranking server, which generates no text
+  --spec-synth-len: accepts drafts by chance, so its text is invalid and its speed is made up
+  --spec-synth-rates: accepts drafts by chance, so its text is invalid and its speed is made up
 
 # Kept in a config, but left out of a trial: they would hide the log or the routes that a measurement needs,
 # or write to the files of the user's own server.
 muted:
   [--log-disable, --log-file, --log-colors, --log-prompts-dir, --api-prefix, --api-key-file, --ssl-key-file,
-   --ssl-cert-file, --no-slots, --sleep-idle-seconds, --slot-save-path, --lookup-cache-dynamic, --path]
+   --ssl-cert-file, --no-slots, --sleep-idle-seconds, --slot-save-path, --lookup-cache-dynamic, --path, --connect,
+   --log-jsonl, --mcp-servers-json, --mcp-servers-config]
 
 # Flags whose value is a file that the server reads.
 files:
   [--model, --spec-draft-model, --mmproj, --lora, --control-vector, --chat-template-file, --grammar-file,
-   --json-schema-file, --lookup-cache-static]
+   --json-schema-file, --lookup-cache-static, --shard]
 
 # Flags on which neither speed nor memory depends. A deployment may differ from its study in these.
 costless:
   [--alias, --tags, --metrics, --props, --slots, --timeout, --threads-http, --offline, --perf, --no-perf, --warmup,
    --no-warmup, --check-tensors, --log-prefix, --no-log-prefix, --log-timestamps, --no-log-timestamps, --webui,
    --no-webui, --ui, --no-ui, --webui-config, --ui-config, --webui-config-file, --ui-config-file, --webui-mcp-proxy,
-   --no-webui-mcp-proxy, --ui-mcp-proxy, --no-ui-mcp-proxy, --tools, --media-path, --seed, --reasoning-format]
+   --no-webui-mcp-proxy, --ui-mcp-proxy, --no-ui-mcp-proxy, --tools, --media-path, --seed, --reasoning-format,
+   --no-log-jsonl, --cors-origins, --cors-methods, --cors-headers, --cors-credentials, --no-cors-credentials, --agent,
+   --no-agent, --tools-runtime, --allow-unauthenticated-tools, --ui-mcp-proxy-allow-private-urls, --sse-ping-interval,
+   --media-allow-private-urls]
 
 # Flags that decide what the server writes. Speed depends on them only through the drafts that are accepted.
 shapes_replies:
@@ -29,7 +40,8 @@ shapes_replies:
    --dry-base, --dry-allowed-length, --dry-penalty-last-n, --dry-sequence-breaker, --adaptive-target, --adaptive-decay,
    --dynatemp-range, --dynatemp-exp, --mirostat, --mirostat-lr, --mirostat-ent, --logit-bias, --ignore-eos, --n-predict,
    --jinja, --no-jinja, --chat-template, --chat-template-file, --chat-template-kwargs, --reasoning, --reasoning-budget,
-   --reasoning-budget-message, --grammar, --grammar-file, --json-schema, --json-schema-file]
+   --reasoning-budget-message, --grammar, --grammar-file, --json-schema, --json-schema-file, --reasoning-effort,
+   --reasoning-preserve, --no-reasoning-preserve]
 
 # Further flags that name files or folders, for an export to mount or to name: those that are read, and those written.
 other_files:
@@ -45,12 +57,15 @@ equivalents:
   - [--no-webui, --no-ui]
   - [--spec-dflash-max-slots, --dflash-max-slots]
 
+# Switches that add a type of speculation at its default settings.
+presets: {--spec-default: ngram-mod, --spec-dflash-default: dflash}
+
 # Flags that only some dialects have and that can go without a replacement.
 droppable: [--clear-idle, --cache-idle-slots, --spec-draft-ctx-size, --spec-dm-controller, --spec-draft-replace]
 
 # Bits for each cached value, the block's scale included.
 kv_bits:
-  {f32: 32, f16: 16, bf16: 16, q8_0: 8.5, q5_1: 6, q5_0: 5.5, q4_1: 5, q4_0: 4.5, iq4_nl: 4.5,
+  {f32: 32, f16: 16, bf16: 16, q8_0: 8.5, f8_e4m3: 8, q5_1: 6, q5_0: 5.5, q4_1: 5, q4_0: 4.5, iq4_nl: 4.5,
    turbo4: 4.125, turbo3_tcq: 3.25, turbo3: 3.125, turbo2_tcq: 2.25, turbo2: 2.125}
 
 # A head's size must be a multiple of the cache type's block, or the server crashes.
@@ -61,6 +76,7 @@ defaults:
   {--batch-size: 2048, --ubatch-size: 512, --cache-type-k: f16, --cache-type-v: f16, --spec-draft-n-max: 16,
    --spec-draft-n-min: 0, --draft-max: 16, --draft-n-min: 0, --spec-draft-p-min: 0.75, --spec-dflash-cross-ctx: 512,
    --spec-dm-adaptive: "true", --spec-ngram-mod-n-match: 24, --spec-ngram-mod-n-min: 48, --spec-ngram-mod-n-max: 64,
+   --cache-ram: 8192, --ctx-checkpoints: 32, --slot-prompt-similarity: 0.10,
    --spec-ngram-size-n: 12, --spec-ngram-size-m: 48, --spec-ngram-min-hits: 1,
    --spec-ngram-simple-size-n: 12, --spec-ngram-simple-size-m: 48, --spec-ngram-simple-min-hits: 1,
    --spec-ngram-map-k-size-n: 12, --spec-ngram-map-k-size-m: 48, --spec-ngram-map-k-min-hits: 1,

@@ -60,7 +60,7 @@ def test_a_manifest_may_have_tabs_where_kubernetes_takes_them(saved):
     ("line", "values", "when"),
     [
         ("context: {low: 32k, high: 96K, step: 32k}", (32768, 65536, 98304), ()),
-        ("context: 131,072", (131072,), ()),
+        ("context: ['131,072']", (131072,), ()),
         ("ubatch: [64,128,256,512]", (64, 128, 256, 512), ()),
         ("draft_min: {low: 0, high: 0}", (0,), ()),
         ("draft_max: {values: 3, when: Draft-MTP}", (3,), ("mtp",)),

@@ -17,7 +17,7 @@ from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.space_file import SpaceFile, load_space
+from tuner.describe.space_file import load_space, parse_space
 from tuner.describe.workloads import load_workload
 from tuner.measure.runner import Runner
 from tuner.measure.server import Completion, Server, Startup, Testbed
@@ -52,7 +52,7 @@ def setup_of(flags, *, model="qwen3.6-27b-mtp-q4_k_m", drafter=None, dialect="ll
         baseline=Baseline(engine, command, target.layers, drafter and "drafter.gguf", build="simulated"),
         target=target,
         drafter=drafter and shape(drafter),
-        space_file=SpaceFile.model_validate({"knobs": knobs}) if knobs else load_space("default"),
+        space_file=parse_space({"knobs": knobs}) if knobs else load_space("default"),
         workload=load_workload(settings.get("workload", "chat")),
         given_argv=command.argv,
     )

@@ -1,26 +1,32 @@
 """The files under engines/: what each family of builds calls its flags, and what all of them share."""
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+from ruamel.yaml import YAML
 
 from tuner.core.documents import Document, load_document
 from tuner.core.errors import BadInput, suggest
 from tuner.core.paths import at_home, shipped
 from tuner.core.records import Outcome
+from tuner.describe.speculation import SpeculationType
+
+Effect = Literal["drafts", "memory", "decode", "prefill", "load", "cache"]
 
 
-class Speculation(Document):
-    """How a dialect spells one type of speculation."""
-
-    type: str | None = None  # the value of --spec-type
-    drafter: bool = False
-    knobs: dict[str, str] = {}  # knob -> flag
-    mirrors: dict[str, str] = {}  # knob -> a second flag that must carry the same value
-    flags: dict[str, str] = {}  # what it needs in order to run
-    cpu_flags: dict[str, str] = {}  # and what it needs on a CPU
-    at_most: dict[str, int] = {}
-    defaults: dict[str, int] = {}  # of knobs whose default this type changes
+class Knob(Document):
+    flag: str | None = None  # none where each type of speculation names its own, or where it takes several flags
+    type: Literal["int", "probability", "switch", "text"] = "int"
+    least: int = 1
+    not_above: str | None = None  # another knob
+    affects: tuple[Effect, ...]
+    calibrate: tuple[Literal["highest", "lowest", "own"], ...] = ()
+    longest_draft: bool = False  # its value is the most tokens that a type drafts at once
+    always_written: bool = True  # of a speculation knob: at its default too, which differs from build to build
+    words: str | None = None  # with {} for the value
+    quiet: str | None = None  # the value that goes without saying
 
 
 class Detect(Document):
@@ -34,20 +40,38 @@ class Dialect(Document):
     name: str = ""
     title: str
     extends: str | None = None
+    succeeds: str | None = None  # naming that dialect for a build with this one's marks gives this one
     detect: Detect
     chains: bool = False
     bare_drafter: str | None = None  # the type that a drafter switches on by itself
+    detected_types: tuple[str, ...] = ()  # those that the server reads off a drafter's file where no type is given
+    counts_correction: bool = True  # after a hybrid's second pass, the correcting token is among the accepted
+    rolls_back_in_chains: bool = False  # a type's rollback states are kept behind an n-gram type too
+    spare_state: bool = True  # on a hybrid, speculation without rollback states keeps one more state on the device
+    logits: Literal["ubatch", "drafts"] = "ubatch"  # reserved for a ubatch, or for slots x (1 + the longest draft)
+    head_cache_type: Literal["target", "drafter"] = "target"  # whose cache types an MTP head's KV has
+    loads_unused_head: bool = True
+    adds: tuple[str, ...] = ()  # flags that only it and what extends it have, for a build that is not at hand
+    lacks: tuple[str, ...] = ()
     launch_flags: tuple[str, ...] = ()
     kv_types: tuple[str, ...] = ()
     kv_bits: dict[str, float] = {}
     defaults: dict[str, str] = {}
     spellings: dict[str, str] = {}  # long name -> the spelling to write
     aliases: dict[str, str] = {}  # another dialect's long name -> the flag that it stands for here
-    speculation: dict[str, Speculation | None] = {}  # null removes an inherited type
+    knobs: dict[str, Knob] = {}  # beside those in shared/knobs.yaml
+    speculation: dict[str, SpeculationType | None] = {}  # null removes an inherited type
 
-    @property
-    def types(self) -> dict[str, Speculation]:
-        return {name: speculation for name, speculation in self.speculation.items() if speculation}
+    @cached_property
+    def types(self) -> dict[str, SpeculationType]:
+        known = _known_types()
+        return {name: one.over(known.get(name, one)) for name, one in self.speculation.items() if one}
+
+    @cached_property
+    def all_knobs(self) -> dict[str, Knob]:
+        of_types = {knob: Knob(affects=("drafts",)) for one in self.types.values() for knob in one.knobs}
+        named = shared_knobs() | self.knobs
+        return named | {name: knob for name, knob in of_types.items() if name not in named}
 
 
 class Signature(Document):
@@ -65,6 +89,8 @@ class ServerFacts(Document):
     other_files: frozenset[str]
     written_files: frozenset[str]
     equivalents: tuple[tuple[str, ...], ...]
+    refused: dict[str, str]
+    presets: dict[str, str]
     droppable: frozenset[str]
     kv_bits: dict[str, float]
     kv_block: dict[str, int]
@@ -79,6 +105,20 @@ class ServerFacts(Document):
 @cache
 def server_facts() -> ServerFacts:
     return load_document(shipped("engines") / "shared" / "server.yaml", ServerFacts)
+
+
+@cache
+def shared_knobs() -> dict[str, Knob]:
+    return TypeAdapter(dict[str, Knob]).validate_python(_shared("knobs"))
+
+
+@cache
+def _known_types() -> dict[str, SpeculationType]:
+    return TypeAdapter(dict[str, SpeculationType]).validate_python(_shared("speculation"))
+
+
+def _shared(name: str) -> Any:
+    return YAML(typ="safe").load(shipped("engines") / "shared" / f"{name}.yaml")
 
 
 @cache
@@ -110,11 +150,11 @@ def _load(path: Path) -> Dialect:
         parents = {file.stem: file for file in sorted(shipped("engines").glob("*.yaml"))}
         if own.extends not in parents:
             raise BadInput(f"{path} extends '{own.extends}', which is no engine.", suggest(own.extends, parents))
-        parent = _shipped(parents[own.extends]).model_dump()
+        parent = _shipped(parents[own.extends]).model_dump(exclude_unset=True, exclude={"succeeds"})
         for name, changes in fields.pop("speculation", {}).items():
             inherited = parent["speculation"].get(name) or {}
             parent["speculation"][name] = None if changes is None else inherited | changes
-        fields = parent | fields
+        fields = parent | fields | {"knobs": parent.get("knobs", {}) | fields.get("knobs", {})}
     dialect = Dialect.model_validate(fields | {"name": path.stem})
     if (bare := dialect.bare_drafter) and bare not in dialect.types:
         raise BadInput(

@@ -13,6 +13,7 @@ from tuner.describe.shape import ModelShape, shortest_pattern
 
 _MIB = 2**20
 _MAX_LAYERS = 4096
+_MAX_STEMS = 64
 # Where a header gives no pattern, llama.cpp makes every n-th layer of these a full one and lets the others slide.
 _SLIDING_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere2": 4, "exaone4": 4, "olmo2": 4}
 
@@ -116,18 +117,9 @@ def _shape(path: str, headers: list[Header]) -> ModelShape:
         mtp_layers=len(head),
         mtp_mib=sum(sum(block.values()) for block in head),
         dflash_block_size=keys.largest("dflash.block_size", keys.largest("block_size", 16)) if is_dflash else None,
-        dflash_variant=_dflash_variant(metadata, tensors) if architecture == "dflash" else "",
+        tensor_stems=tuple(sorted({inert(name.partition(".")[0]) for name in tensors} - {"blk"})[:_MAX_STEMS]),
         **patterns,
     )
-
-
-def _dflash_variant(metadata: Mapping[str, Any], tensors: Mapping[str, float]) -> str:
-    """In the order in which llama.cpp's src/models/dflash.cpp asks."""
-    if "markov_w1.weight" in tensors:
-        return "dspark"
-    if "selector_hidden.weight" in tensors:
-        return "dflash2"
-    return "lilicorr" if "lilicorr.hidden_size" in metadata else ""
 
 
 def _mib(tensors: Mapping[str, float], pattern: str) -> float:

@@ -7,39 +7,21 @@ from functools import cached_property
 from tuner.core.records import Config, Knobs, Value, lone_device
 from tuner.describe import placement
 from tuner.describe.command import Command
-from tuner.describe.dialect import Speculation
+from tuner.describe.dialect import server_facts, shared_knobs
 from tuner.describe.engine import Engine, kv_pair, speculation_flags
-from tuner.describe.flags import TRUE_WORDS, known_flags
+from tuner.describe.flags import TRUE_WORDS
+from tuner.describe.shape import ModelShape
+from tuner.describe.slots import PER_SLOT, Slots
+from tuner.describe.speculation import SpeculationType, chain_name
+from tuner.describe.speculation import chain as chain
 
 DRAFTER = "--spec-draft-model"
 FILE_FLAGS = {"model": "--model", "drafter": DRAFTER, "projector": "--mmproj"}
-SPECULATION_KNOBS = (
-    *("draft_max", "draft_min", "draft_p_min", "cross_context", "adaptive_depth"),
-    *("ngram_size", "ngram_draft_max", "ngram_draft_min", "ngram_min_hits"),
-)
-KNOBS = ("speculation", *SPECULATION_KNOBS, "batch", "ubatch", "kv_type", "context", "threads", "placement")
-PLAIN_FLAGS = {"batch": "--batch-size", "ubatch": "--ubatch-size", "threads": "--threads"}
+UNSET = "unset"  # the value of a searched flag that is not in the command and has no known default
+KNOBS = tuple(shared_knobs())
+SPECULATION_KNOBS = tuple(name for name, knob in shared_knobs().items() if knob.calibrate)
 KV_FLAGS = ("--cache-type-k", "--cache-type-v")
 UNQUANTIZED = frozenset({"f32", "f16", "bf16"})
-
-
-def chain(speculation: Value) -> list[str]:
-    """The types in `ngram-mod+mtp`; none in `none`."""
-    return [name for name in str(speculation).split("+") if name != "none"]
-
-
-def chain_name(types: list[str]) -> str:
-    """The engine fixes the order of a chain, n-gram types first, so one chain has one name."""
-    return "+".join(sorted(set(types), key=lambda name: (not name.startswith("ngram"), name))) or "none"
-
-
-def slots(command: Command) -> tuple[int, bool]:
-    """How many slots there are, and whether they share one cache. Without -np there are four that do."""
-    count = int(command.number("--parallel") or -1)
-    if count < 1:
-        return 4, True
-    switch = command.last("--kv-unified", "--no-kv-unified")
-    return count, bool(switch and switch.name == "--kv-unified")
 
 
 @dataclass(frozen=True)
@@ -53,6 +35,9 @@ class Baseline:
     on_cpu: bool = False
     build: str = ""  # the engine's digest
     devices: tuple[str, ...] = ()  # by the engine's names, where there are several or it is no CUDA card
+    target_shape: ModelShape | None = None
+    drafter_shape: ModelShape | None = None  # some engines take the type of speculation from it
+    searched_flags: tuple[str, ...] = ()  # a space's `flags`, which are knobs under these names
 
     @cached_property
     def config(self) -> Config:
@@ -66,82 +51,170 @@ class Baseline:
         devices = self.devices or (lone_device(self.on_cpu),)
         return Config(command.argv, self.read(command), self.build, files, devices)
 
-    def active(self, speculation: Value) -> list[Speculation]:
+    def active(self, speculation: Value) -> list[SpeculationType]:
         known = self.engine.speculation
         return [known[name] for name in chain(speculation) if name in known]
+
+    def variant(self, speculation: Value) -> str:
+        """What runs when this is asked for: `dflash` with a DSpark file is `dspark`."""
+        variants = {self.engine.speculation[name].variant_of: name for name in self._drafter_types}
+        return chain_name([variants.get(name, name) for name in chain(speculation)])
+
+    def uses_drafter(self, speculation: Value) -> bool:
+        """Whether the drafter's file is loaded for it. A model's own MTP head goes before a file of another use."""
+        for name in chain(speculation):
+            if (one := self.engine.speculation.get(name)) and one.drafter and self.drafter:
+                if not one.drafter.mtp_head:
+                    return True
+                own = chain(self.config.knobs["speculation"]) if self.command.last(DRAFTER) else []
+                has_own_head = self.target_shape is None or self.target_shape.has_mtp_head
+                is_only_a_head = self._drafter_types == [name]
+                if name in self._drafter_types and (name in own or is_only_a_head or not has_own_head):
+                    return True
+                if name in own and not self.drafter_shape:
+                    return True
+        return False
+
+    def depth_limit(self, speculation: Value) -> int | None:
+        shape = self.drafter_shape if self.uses_drafter(speculation) else self.target_shape
+        limits = [one.depth_limit(shape) for one in self.active(speculation)] if shape else []
+        return min(filter(None, limits), default=None)
+
+    def longest_draft(self, knobs: Knobs) -> int:
+        names = self.speculation_flags(knobs["speculation"])
+        return max((int(knobs.get(name, 0)) for name in names if self.engine.knob(name).longest_draft), default=0)
+
+    def never_drafts(self, knobs: Knobs) -> dict[str, str]:
+        """Each least length that is above its greatest, which switches drafting off."""
+        names = self.speculation_flags(knobs["speculation"]).keys() & knobs.keys()
+        bounds = {name: most for name in sorted(names) if (most := self.engine.knob(name).not_above) and most in names}
+        return {least: most for least, most in bounds.items() if int(knobs[least]) > int(knobs[most])}
+
+    def speculation_flags(self, speculation: Value) -> dict[str, str]:
+        """Each knob of a chain and its flag. One that two of its types have under different flags is no knob."""
+        stems = self.drafter_shape.tensor_stems if self.drafter_shape else ()
+        pairs = [
+            (knob, flag)
+            for one in self.active(speculation)
+            for knob, flag in one.knobs.items()
+            if knob not in one.needs_tensor or not stems or one.needs_tensor[knob] in stems
+        ]
+        return {knob: flag for knob, flag in pairs if all(flag == other for same, other in pairs if same == knob)}
 
     def read(self, command: Command) -> dict[str, Value]:
         """The knobs in effect. `context` is what one request can use, and is absent where the server chooses it."""
         knobs: dict[str, Value] = {"speculation": self._speculation(command)}
-        active = self.active(knobs["speculation"])
-        for knob, flag in [pair for one in active for pair in one.knobs.items()] + list(PLAIN_FLAGS.items()):
-            value = _given(command, flag)
-            if value is None:
-                changed = next((one.defaults[knob] for one in active if knob in one.defaults), None)
-                value = changed or _typed(self.engine.default(flag))
-            if value is not None and value != -1:
-                knobs[knob] = value
+        changed = {knob: value for one in self.active(knobs["speculation"]) for knob, value in one.defaults.items()}
+        for name, flag in (self.speculation_flags(knobs["speculation"]) | self.engine.plain_flags).items():
+            knob = self.engine.knob(name)
+            value = self._given(command, flag, is_text=knob.type == "text")
+            value = changed.get(name, self._default(flag)) if value is None else value
+            if knob.type == "probability" and value is not None:
+                knobs[name] = float(value)
+            elif value is not None and (value != -1 or knob.least < 0):
+                knobs[name] = value
         if knobs.get("batch") and "ubatch" in knobs:
             knobs["ubatch"] = min(int(knobs["ubatch"]), int(knobs["batch"]))  # as the server clips it
         key, value = (command.value(flag) or "f16" for flag in KV_FLAGS)
         knobs["kv_type"] = key if key == value else f"{key}/{value}"
-        if context := int(command.number("--ctx-size") or 0):
-            knobs["context"] = context // _shares(command)
+        slots = Slots.read(command)
+        knobs |= {"context": slots.context_tokens} if slots.context_tokens else {}
         if not self.on_cpu:
             knobs["placement"] = placement.read(command, self.layers, fits=bool(self.engine.spelling("--fit")))
-        return knobs
+        knobs |= {"parallel": slots.count, "kv_unified": slots.unified}
+        return knobs | {name: self._flag_value(command, name) for name in self.searched_flags}
 
     def render(self, wanted: Knobs) -> Config:
         """Knobs that are left out stay as the user has them, and so does every flag that is no knob."""
-        own = self.read(self.command)
-        knobs = _consistent({**own, **wanted})
-        command = self.command
-        if any(knobs.get(knob) != own.get(knob) for knob in ("speculation", *SPECULATION_KNOBS)):
+        own, command = self.config.knobs, self.command
+        knobs = {**own, **wanted}
+        knobs["speculation"] = self.variant(knobs["speculation"])
+        differs = any(knobs.get(name) != own.get(name) for name in ("speculation", *self.engine.speculation_knobs))
+        if differs or self.never_drafts(knobs):
             command = self.with_speculation(command, knobs)
+        command = self._with_slots(command, knobs)
         now = self.read(command)
+        if "batch" in knobs and "ubatch" in knobs:
+            # The server clips ubatch to batch, and aborts if a batch cannot hold every slot's draft.
+            needed = int(now["parallel"]) * (1 + self.longest_draft(now))
+            is_touched = command != self.command or knobs["batch"] != own["batch"]
+            if is_touched and int(knobs["batch"]) < needed:
+                knobs["batch"] = 1 << (needed - 1).bit_length()
+            knobs["batch"] = max(int(knobs["batch"]), int(knobs["ubatch"]))
         changed = {knob: value for knob, value in knobs.items() if now.get(knob) != value}
         if "batch" in changed and "ubatch" in now and now["ubatch"] == now.get("batch"):
             changed["ubatch"] = knobs["ubatch"]  # the old batch may have been all that held it down
-        for knob in PLAIN_FLAGS.keys() & changed.keys():
-            changed[PLAIN_FLAGS[knob]] = changed[knob]
-        if "context" in changed:
-            changed["--ctx-size"] = int(changed["context"]) * _shares(command)
+        for knob, flag in self.engine.plain_flags.items():
+            command = self._with_value(command, flag, changed[knob]) if knob in changed else command
         if "kv_type" in changed:
             pair = kv_pair(str(changed["kv_type"]))
-            changed |= dict(zip(KV_FLAGS, pair, strict=True))
+            for flag, kv_type in zip(KV_FLAGS, pair, strict=True):
+                command = self._with_value(command, flag, kv_type)
             if pair[1] not in UNQUANTIZED and command.is_off("--flash-attn"):
-                changed["--flash-attn"] = "on"  # a quantized V cache crashes without it
-        for name in (*PLAIN_FLAGS.values(), "--ctx-size", *KV_FLAGS, "--flash-attn"):
-            if name in changed:
-                command = command.with_flag(self.engine.flag(name, changed[name]))
+                command = self._with_value(command, "--flash-attn", "on")  # a quantized V cache crashes without it
         if "placement" in changed:
             command = placement.write(command, str(changed["placement"]), self.engine)
+        for name, value in wanted.items():
+            if name.startswith("-") and value != self._flag_value(command, name):
+                command = self._with_value(command, self.engine.long_name(name), value)
         return self._config(command)
 
     def with_speculation(self, command: Command, knobs: Knobs) -> Command:
-        """Speculation knobs are always spelled out, since their defaults differ from build to build."""
-        active = self.active(knobs["speculation"])
+        """Speculation knobs are spelled out, since their defaults differ from build to build."""
+        speculation, known = knobs["speculation"], self.engine.dialect.types
+        types, active = chain(speculation), self.active(speculation)
         flags: dict[str, Value] = {}
-        known = self.engine.dialect.types
-        if types := [known[name].type if name in known else name for name in chain(knobs["speculation"])]:
-            flags |= {"--spec-type": ",".join(filter(None, types))} if any(types) else {}
-        if self.drafter and any(one.drafter for one in active):
+        if spelled := list(filter(None, (known[name].type if name in known else name for name in types))):
+            flags["--spec-type"] = ",".join(spelled)
+        if self.drafter and self.uses_drafter(speculation):
             flags[DRAFTER] = self.drafter
+        values = self._within_limits(knobs)
         for one in active:
             flags |= {**one.flags, **one.cpu_flags} if self.on_cpu else one.flags
-            for knob, flag in (*one.knobs.items(), *one.mirrors.items()):
-                if knob in knobs and self.engine.spelling(flag):
-                    flags[flag] = min(int(knobs[knob]), one.at_most[knob]) if knob in one.at_most else knobs[knob]
-        stale = {"--spec-type", "--spec-default", "--spec-dflash-default", DRAFTER}
-        if known.keys() >= set(chain(knobs["speculation"])):  # a type that we do not know may need any of them
-            command = command.without((stale | speculation_flags(self.engine.dialect)) - flags.keys())
+            for name, flag in (*one.knobs.items(), *one.mirrors.items()):
+                if name in values and self.engine.spelling(flag):
+                    is_idle = values[name] == self._default(flag) and not command.last(flag)
+                    flags |= {} if is_idle and not self.engine.knob(name).always_written else {flag: values[name]}
+        if len(active) == len(types):  # a type that we do not know may need any of them
+            stale = {"--spec-type", DRAFTER, *server_facts().presets}
+            if speculation != self._speculation(command):  # else a flag that is no knob here may still be obeyed
+                stale |= speculation_flags(self.engine.dialect) - self._kept_flags(command, speculation)
+            command = command.without(stale - flags.keys())
         for name, value in flags.items():
-            option = known_flags().find(name)
-            if option and option.opposite:
-                command = command.without({name}).with_flag(self.engine.flag(name if value else option.opposite))
-            else:
-                command = command.with_flag(self.engine.flag(name, value))
+            command = self._with_value(command, name, value)
         return command
+
+    def _kept_flags(self, command: Command, speculation: Value) -> set[str]:
+        """A drafter that stays keeps its flags, since they all share one set."""
+        staying = set(chain(speculation)) & set(chain(self._speculation(command)))
+        if not any(one.drafter for one in self.active("+".join(staying))):
+            return set()
+        return {flag for one in self.engine.speculation.values() if one.drafter for flag in one.knobs.values()}
+
+    def _within_limits(self, knobs: Knobs) -> dict[str, Value]:
+        """The server caps some values silently."""
+        speculation = knobs["speculation"]
+        values = {name: knobs[name] for name in self.speculation_flags(speculation) if name in knobs}
+        limits = {name: most for one in self.active(speculation) for name, most in one.at_most.items()}
+        if depth := self.depth_limit(speculation):
+            limits["draft_max"] = min(depth, limits.get("draft_max", depth))
+        values |= {name: min(int(values[name]), limits[name]) for name in limits.keys() & values.keys()}
+        given = {name: self._default(flag) or 0 for name, flag in self.speculation_flags(speculation).items()} | values
+        return values | {least: given[most] for least, most in self.never_drafts({**knobs, **given}).items()}
+
+    def _with_slots(self, command: Command, knobs: Knobs) -> Command:
+        own, count = Slots.read(self.command), int(knobs["parallel"])
+        is_forced = any("--kv-unified" in one.flags for one in self.active(knobs["speculation"]))
+        unified = is_forced or (own.unified if count == 1 else bool(knobs["kv_unified"]))
+        context = int(knobs.get("context", 0)) or None
+        if (count, unified, context) == (own.count, own.unified, own.context_tokens):
+            return command
+        slots = own.resized(count, unified, context, can_cap=bool(self.engine.spelling(PER_SLOT)))
+        return slots.write(command, self.engine)
+
+    @cached_property
+    def _drafter_types(self) -> list[str]:
+        return self.engine.types_for(self.drafter_shape) if self.drafter_shape else []
 
     def _speculation(self, command: Command) -> str:
         dialect = self.engine.dialect
@@ -149,39 +222,49 @@ class Baseline:
         spelled = ",".join(listed if dialect.chains else listed[-1:]).split(",")
         names = {one.type: name for name, one in dialect.types.items()}
         types = [names.get(word, word) for word in spelled if word not in ("", "none")]
-        if command.last("--spec-default"):
-            types.append("ngram-mod")
-        if command.last(DRAFTER) and dialect.bare_drafter and all(name.startswith("ngram") for name in types):
-            types.append(dialect.bare_drafter)
-        return chain_name(types)
+        types += [name for flag, name in server_facts().presets.items() if command.last(flag)]
+        if command.last(DRAFTER):
+            if dialect.bare_drafter and all(name.startswith("ngram") for name in types):
+                types.append(dialect.bare_drafter)
+            elif not types and not listed:
+                detected = map(self.variant, dialect.detected_types)
+                types = [name for name in detected if name in self._drafter_types][:1]
+        return self.variant(chain_name(types))
+
+    def _given(self, command: Command, name: str, *, is_text: bool) -> Value | None:
+        if switch := self.engine.switch(name):
+            last = command.last(*filter(None, switch))
+            return None if last is None else last.name == name
+        return typed(command.value(name)) if is_text else command.number(name)
+
+    def _default(self, name: str) -> Value | None:
+        default = self.engine.default(name)
+        switch = self.engine.switch(name)
+        if switch and switch[1] and default is None:  # --help gives a pair's default only for the one that is on
+            return (other := self.engine.default(switch[1])) and other not in TRUE_WORDS
+        return default in TRUE_WORDS if switch else typed(default)
+
+    def _flag_value(self, command: Command, spelling: str) -> Value:
+        name = self.engine.long_name(spelling)
+        value = self._given(command, name, is_text=True)
+        default = self._default(name)
+        if isinstance(default, str) and default not in self.engine.choices(name):
+            default = None  # such as "same as --threads"
+        return next((one for one in (value, default) if one is not None), UNSET)
+
+    def _with_value(self, command: Command, name: str, value: Value) -> Command:
+        switch = self.engine.switch(name)
+        if value == UNSET:
+            return command.without(set(filter(None, switch or (name,))))
+        if not switch:
+            return command.with_flag(self.engine.flag(name, value))
+        on, off = switch if value else switch[::-1]
+        command = command.without({off} if off else ())
+        return command.with_flag(self.engine.flag(on)) if on else command
 
 
-def _consistent(knobs: dict[str, Value]) -> dict[str, Value]:
-    """A least length above the greatest would switch drafting off, and the server clips ubatch to batch."""
-    for least, most in (("draft_min", "draft_max"), ("ngram_draft_min", "ngram_draft_max")):
-        if least in knobs and most in knobs:
-            knobs[least] = min(int(knobs[least]), int(knobs[most]))
-    if "batch" in knobs and "ubatch" in knobs:
-        knobs["batch"] = max(int(knobs["batch"]), int(knobs["ubatch"]))
-    return knobs
-
-
-def _shares(command: Command) -> int:
-    count, unified = slots(command)
-    return 1 if unified else count
-
-
-def _given(command: Command, name: str) -> Value | None:
-    option = known_flags().find(name)
-    if option and option.opposite:
-        switch = command.last(name, option.opposite)
-        return None if switch is None else switch.name == name
-    return command.number(name)
-
-
-def _typed(default: str | None) -> Value | None:
-    if default is None:
-        return None
-    if re.fullmatch(r"-?[\d.]+", default):
-        return float(default) if "." in default else int(default)
-    return default in TRUE_WORDS
+def typed(text: str | None) -> Value | None:
+    """A flag's value as a number where it is one, so that 0.50 and 0.5 are the same."""
+    if text is None or not re.fullmatch(r"-?(\d+|\d*\.\d+)", text):
+        return text
+    return float(text) if "." in text else int(text)

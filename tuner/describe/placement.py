@@ -3,7 +3,7 @@
 gpu        everything is on the GPU
 layers:N   N layers are on the GPU (-ngl)
 experts:N  the experts of the first N layers are on the CPU (--n-cpu-moe)
-ffn:N      the feed-forward weights of the first N layers are on the CPU (--override-tensor)
+ffn:N      the feed-forward weights of the first N layers are on the CPU (--n-cpu-ffn, or --override-tensor)
 fit        the server decides at each start (--fit)
 own        a mix of the user's that none of these describes
 """
@@ -13,7 +13,7 @@ import re
 from tuner.describe.command import Command
 from tuner.describe.engine import Engine
 
-FLAGS = frozenset({"--n-gpu-layers", "--cpu-moe", "--n-cpu-moe", "--override-tensor"})
+FLAGS = frozenset({"--n-gpu-layers", "--cpu-moe", "--n-cpu-moe", "--n-cpu-ffn", "--override-tensor"})
 ALL_LAYERS = 999
 
 
@@ -26,6 +26,8 @@ def read(command: Command, layers: int, *, fits: bool) -> str:
         found.append(f"layers:{given}")
     if experts:
         found.append(f"experts:{min(experts, layers)}")
+    if dense := int(command.number("--n-cpu-ffn") or 0):
+        found.append(f"ffn:{min(dense, layers)}")
     if overrides:
         count = len(re.findall(r"\d+", overrides[0]))
         found.append(f"ffn:{count}" if overrides == [_ffn_pattern(count)] else "own")
@@ -42,6 +44,8 @@ def write(command: Command, placement: str, engine: Engine) -> Command:
     command = command.with_flag(engine.flag("--n-gpu-layers", count if kind == "layers" else ALL_LAYERS))
     if kind == "experts":
         return command.with_flag(engine.flag("--n-cpu-moe", count))
+    if kind == "ffn" and engine.spelling("--n-cpu-ffn"):
+        return command.with_flag(engine.flag("--n-cpu-ffn", count))
     if kind == "ffn":
         return command.with_flag(engine.flag("--override-tensor", _ffn_pattern(count)))
     return command

@@ -12,8 +12,6 @@ T = TypeVar("T")
 Pattern = Annotated[tuple[T, ...], Field(min_length=1)]
 """One value for each layer, repeated if it is shorter than the model: [0, 0, 0, 1024] is every fourth layer."""
 
-_DRAFTER_ARCHITECTURES = ("eagle3", "gemma4-assistant")
-
 
 class ModelShape(Document):
     name: str
@@ -45,7 +43,7 @@ class ModelShape(Document):
     mtp_layers: NonNegativeInt = 0
     mtp_mib: NonNegativeFloat = 0
     dflash_block_size: int | None = None
-    dflash_variant: str = ""  # dflash2, dspark or lilicorr
+    tensor_stems: tuple[str, ...] = ()  # the first words of the tensors outside its layers, which tell drafters apart
 
     @property
     def has_mtp_head(self) -> bool:
@@ -62,17 +60,6 @@ class ModelShape(Document):
     @property
     def is_dflash_drafter(self) -> bool:
         return self.dflash_block_size is not None
-
-    @property
-    def drafter_kind(self) -> str:
-        """What this file is to a server that is given it as the drafter.
-
-        `model` is a whole model and `mtp` a head without its model. Any other drafter goes by its DFlash variant or
-        its architecture, such as `dflash` or `eagle3`.
-        """
-        if self.is_dflash_drafter or self.architecture in _DRAFTER_ARCHITECTURES:
-            return self.dflash_variant or self.architecture
-        return "mtp" if self.has_mtp_head and not any(self.layer_mib) else "model"
 
     def per_layer(self, pattern: Sequence[T]) -> list[T]:
         return list(islice(cycle(pattern), self.layers))

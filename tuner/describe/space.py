@@ -3,15 +3,19 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.records import Value
 from tuner.describe.dialect import server_facts
-from tuner.describe.engine import kv_pair
-from tuner.describe.knobs import SPECULATION_KNOBS, Baseline, chain
+from tuner.describe.engine import Engine, kv_pair
+from tuner.describe.knobs import UNSET, Baseline, typed
 from tuner.describe.shape import ModelShape
-from tuner.describe.space_file import LARGEST, OWN, SpaceFile
+from tuner.describe.space_file import LARGEST, OWN, SWITCH, USERS, Choices, SpaceFile
+from tuner.describe.speculation import chain
 
+NOT_IN_ENGINE = "not in this engine"
+PROMPT_CACHE_SHARE = 0.5  # of the host's memory, which the server does not have to itself
 SYMBOLIC = frozenset({"context", "placement"})  # their `own` is known only once the user's command has run
 
 
@@ -20,6 +24,7 @@ class Space:
     values: Mapping[str, tuple[Value, ...]]  # numbers in rising order; `speculation` is always there
     active: Mapping[Value, tuple[str, ...]]  # speculation -> the other knobs that are searched under it
     notes: tuple[str, ...] = field(default=(), compare=False)
+    calibrations: tuple[Mapping[str, Value], ...] = field(default=(), compare=False)  # points to launch first
 
     @property
     def size(self) -> int:
@@ -27,18 +32,40 @@ class Space:
 
 
 def derive(
-    file: SpaceFile, base: Baseline, target: ModelShape, drafter: ModelShape | None, *, larger_than_card: bool
+    file: SpaceFile,
+    base: Baseline,
+    target: ModelShape,
+    drafter: ModelShape | None,
+    *,
+    larger_than_card: bool,
+    users: int = 1,
+    conversations: bool = False,
+    host_mib: float | None = None,
 ) -> Space:
-    own = base.config.knobs
+    """`users` is the most requests at once that the load has, and `host_mib` bounds the prompt cache."""
+    base = replace(base, target_shape=target, drafter_shape=drafter, searched_flags=tuple(file.flags))
+    engine, own = base.engine, base.config.knobs
     values: dict[str, tuple[Value, ...]] = {"speculation": (own["speculation"],)}
     dropped: dict[str, list[str]] = {}
-    for knob, choices in file.choices.items():
-        if (choices.larger_than_card and not larger_than_card) or (knob == "placement" and base.on_cpu):
+    searched = {
+        knob: _flag_choices(knob, choices, engine) if knob in file.flags else choices
+        for knob, choices in file.choices.items()
+        if (larger_than_card or not choices.larger_than_card) and not (knob == "placement" and base.on_cpu)
+        if (users > 1 or not choices.several_users) and (conversations or not choices.conversations)
+    }
+    for flag in file.flags:
+        searched.pop(engine.knob_of(engine.long_name(flag)) or "", None)
+    for knob, choices in searched.items():
+        if knob not in own and knob not in (*SYMBOLIC, *engine.speculation_knobs, *engine.plain_flags):
             continue
         kept = []
         for written in choices.values:
             value = own.get(knob) if written == OWN and knob not in SYMBOLIC else written
-            why = "" if written == OWN else obstacle(knob, written, base, target, drafter)
+            if knob == "speculation":
+                value = base.variant(str(value))
+            if knob == "parallel" and written != OWN:
+                value = users if written == USERS else min(int(written), users) if choices.several_users else written
+            why = "" if written == OWN or value is None else obstacle(knob, value, base, target, drafter, host_mib)
             if why:
                 dropped.setdefault(why, []).append(str(written))
             elif value is not None and value not in kept:
@@ -46,47 +73,115 @@ def derive(
         if kept:
             numbers = all(not isinstance(value, str) for value in kept)
             values[knob] = tuple(sorted(kept) if numbers else kept)
-    active = {}
-    for speculation in values["speculation"]:
-        had = {knob for one in base.active(speculation) for knob in one.knobs}
-        active[speculation] = tuple(
-            knob
-            for knob, choices in file.choices.items()
-            if knob in values and knob != "speculation" and (knob in had or knob not in SPECULATION_KNOBS)
-            if not choices.when or {speculation, *chain(speculation)} & set(choices.when)
+    active = {
+        speculation: tuple(
+            knob for knob in values if knob != "speculation" and _applies(knob, searched[knob], speculation, base)
         )
+        for speculation in values["speculation"]
+    }
     used = {"speculation"}.union(*active.values())
+    values = {knob: found for knob, found in values.items() if knob in used}
     notes = tuple(f"Not searched: {', '.join(names)} ({why})." for why, names in dropped.items())
-    return Space({knob: found for knob, found in values.items() if knob in used}, active, notes)
+    return Space(values, active, notes, _calibrations(values, active, base))
 
 
-def obstacle(knob: str, value: Value, base: Baseline, target: ModelShape, drafter: ModelShape | None) -> str:
+def _flag_choices(flag: str, choices: Choices, engine: Engine) -> Choices:
+    name, facts = engine.long_name(flag), server_facts()
+    if not engine.spelling(name):
+        nearest = did_you_mean(flag, [word for option in engine.table.options for word in option.spellings])
+        raise BadInput(f"The space searches {flag}, which this engine does not have.", f"{nearest}See its --help.")
+    if name in facts.launch_only | facts.secret | facts.muted | facts.files | facts.refused.keys() | {"--spec-type"}:
+        remedy = "List types under 'speculation'." if name == "--spec-type" else "Remove it from the space."
+        raise BadInput(f"The space searches {flag}, which cannot differ from trial to trial.", remedy)
+    allowed = SWITCH if engine.switch(name) else {word: word for word in engine.choices(name)}
+    values: list[Value] = []
+    for text in map(str, choices.values):
+        word = text.lower()
+        if allowed and word not in (*allowed, OWN, UNSET):
+            listed = "on, off" if allowed is SWITCH else ", ".join(allowed)
+            raise BadInput(f"The space gives {flag} the value '{text}', which it does not take.", f"Use: {listed}.")
+        value = word if word in (OWN, UNSET) else allowed[word] if allowed else typed(text)
+        values.append(text if value is None else value)
+    return choices.model_copy(update={"values": tuple(values)})
+
+
+def _applies(knob: str, choices: Choices, speculation: Value, base: Baseline) -> bool:
+    engine, types = base.engine, chain(speculation)
+    if choices.when and not {speculation, *types} & set(map(base.variant, choices.when)):
+        return False
+    flag = engine.long_name(knob)
+    named = engine.knob_of(flag) or knob
+    if named in engine.speculation_knobs:
+        return named in base.speculation_flags(speculation)
+    return bool(types) or not flag.startswith("--spec-")
+
+
+def _calibrations(
+    values: Mapping[str, tuple[Value, ...]], active: Mapping[Value, tuple[str, ...]], base: Baseline
+) -> tuple[dict[str, Value], ...]:
+    """For each type alone, the launches that its knobs ask for. A chain is calibrated only if a type is in no other."""
+    points: list[dict[str, Value]] = []
+    seen: set[str] = set()
+    for speculation in sorted(active, key=lambda one: len(chain(one))):
+        if seen >= set(chain(speculation)):
+            continue
+        seen |= set(chain(speculation))
+        asked = {knob: ends for knob in active[speculation] if (ends := base.engine.knob(knob).calibrate)}
+        for launch in range(max(map(len, asked.values()), default=1)):
+            point = {"speculation": speculation}
+            for knob, ends in asked.items():
+                own = base.render({"speculation": speculation}).knobs.get(knob, values[knob][0])
+                by_end = {"lowest": values[knob][0], "highest": values[knob][-1]}
+                nearest_own = own if own in values[knob] else values[knob][0]
+                point[knob] = by_end.get(ends[min(launch, len(ends) - 1)], nearest_own)
+            points += [] if point in points else [point]
+    return tuple(points)
+
+
+def obstacle(
+    knob: str,
+    value: Value,
+    base: Baseline,
+    target: ModelShape,
+    drafter: ModelShape | None,
+    host_mib: float | None = None,
+) -> str:
     """Why this value cannot run, or nothing."""
     engine = base.engine
     if knob == "speculation":
         types = chain(value)
-        if any(name not in engine.speculation for name in types) or (len(types) > 1 and not engine.dialect.chains):
-            return "not in this engine"
-        if "mtp" in types and not target.has_mtp_head:
-            return "the model has no MTP head"
-        if "dflash" in types and not (drafter and drafter.is_dflash_drafter):
-            return "no DFlash drafter is given"
-        if "draft" in types and (not drafter or drafter.is_dflash_drafter):
-            return "no draft model is given"
+        if len(types) > 1 and not engine.dialect.chains:
+            return NOT_IN_ENGINE
+        return next(filter(None, (_type_obstacle(name, engine, target, drafter) for name in types)), "")
+    if knob == "cache_ram" and host_mib and not 0 <= int(value) <= PROMPT_CACHE_SHARE * host_mib:
+        return "a prompt cache of more than half of the host's memory"
     if knob == "kv_type":
         for name in kv_pair(str(value)):
             block = next((size for start, size in server_facts().kv_block.items() if name.startswith(start)), 1)
             if name not in engine.kv_types:
-                return "not in this engine"
+                return NOT_IN_ENGINE
             if target.head_size % block:
                 return f"the model's head size of {target.head_size} is no multiple of their block"
     if knob == "context" and value != LARGEST and int(value) > target.trained_context:
         return f"beyond the model's trained context of {target.trained_context:,}"
     if knob == "placement":
         if value == "fit" and not engine.spelling("--fit"):
-            return "not in this engine"
+            return NOT_IN_ENGINE
         if str(value).startswith("ffn" if target.is_moe else "experts"):
             return "the model has no such weights"
     if knob == "threads" and int(value) > (os.cpu_count() or 1):
         return "more threads than this machine has"
     return ""
+
+
+def _type_obstacle(name: str, engine: Engine, target: ModelShape, drafter: ModelShape | None) -> str:
+    if name not in engine.speculation:
+        described = engine.dialect.types.get(name)
+        return "the engine's file gives no family" if described and not described.family else NOT_IN_ENGINE
+    file = engine.speculation[name].drafter
+    if not file or (file.mtp_head and target.has_mtp_head):
+        return ""
+    usable = engine.types_for(drafter) if drafter else []
+    if name in usable or name in (engine.speculation[other].variant_of for other in usable):
+        return ""
+    return "the model has no MTP head" if file.mtp_head else f"no {file.title} is given"

@@ -1,22 +1,24 @@
 """A search space as it is written: the values that each knob may take."""
 
 import re
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from tuner.core.documents import Document, load_document
 from tuner.core.errors import BadInput, suggest
 from tuner.core.paths import at_home, shipped
 from tuner.core.records import Value
 from tuner.core.units import Tokens, parse_tokens
-from tuner.describe.dialect import dialects
-from tuner.describe.knobs import KNOBS, chain, chain_name
+from tuner.describe.dialect import Dialect, Knob, dialects, shared_knobs
+from tuner.describe.speculation import chain, chain_name
 
 OWN = "own"
 LARGEST = "largest"
+USERS = "users"  # as many slots as the load has users
 MAX_VALUES = 1000
 SWITCH = dict.fromkeys(("on", "true", "yes", "1"), True) | dict.fromkeys(("off", "false", "no", "0"), False)
 
@@ -30,95 +32,124 @@ class Choices(Document):
     step: Tokens = 1
     when: tuple[str, ...] = ()  # the speculation types under which it is searched; by default all that have it
     larger_than_card: bool = False  # searched only for a model that does not fit the card
+    several_users: bool = False  # only under a load of several users
+    conversations: bool = False  # only for a workload with conversations of several turns
 
     @model_validator(mode="before")
     @classmethod
     def _shorthand(cls, given: Any) -> Any:
         fields = given if isinstance(given, dict) else {"values": given}
         lone = fields.get("values", ())
-        if isinstance(lone, str) and re.search(r"[^,/+\s](?:,|\s+[^+/\s])", lone) and not _is_one_size(lone):
-            raise ValueError(f"'{lone}' looks like several values; put them in brackets, as [a, b]")
+        if isinstance(lone, str) and re.search(r"[^,/+\s](?:,|\s+[^+/\s])", lone):
+            raise ValueError(
+                f"'{lone}' may be several values; put them in brackets, as [a, b], or quote one, as ['a,b']"
+            )
         return fields | {"values": lone if isinstance(lone, list | tuple) else [lone]}
-
-
-class _Knobs(Document):
-    @field_validator("*")
-    @classmethod
-    def _normalized(cls, choices: Choices | None, info: ValidationInfo) -> Choices:
-        choices = choices or Choices()
-        if (choices.low is None) != (choices.high is None):
-            raise ValueError("a range needs both low and high")
-        steps = range(choices.low or 0, 0 if choices.high is None else choices.high + 1, choices.step)
-        if steps[MAX_VALUES:]:
-            raise ValueError(f"the range has more than {MAX_VALUES} values; give it a larger step")
-        values = [_value(str(info.field_name), value) for value in (*choices.values, *steps)]
-        if not values:
-            raise ValueError("it has no values; give a list, or a low and a higher high")
-        when = tuple(str(_value("speculation", speculation)) for speculation in choices.when)
-        return Choices(values=tuple(values), when=when, larger_than_card=choices.larger_than_card)
-
-
-_fields: dict[str, Any] = dict.fromkeys(KNOBS, (Choices | None, None))
-KnobChoices = create_model("KnobChoices", __base__=_Knobs, **_fields)
 
 
 class SpaceFile(Document):
     description: str = ""
-    knobs: KnobChoices  # type: ignore[valid-type]
+    knobs: dict[str, Choices] = {}
+    flags: dict[str, Choices] = {}  # their values are text until the engine says what each flag takes
 
     @property
     def choices(self) -> dict[str, Choices]:
-        return {knob: choices for knob in KNOBS if (choices := getattr(self.knobs, knob))}
+        return self.knobs | self.flags
 
 
 def shipped_spaces() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("search_spaces").glob("*.yaml"))}
 
 
-def load_space(reference: str) -> SpaceFile:
+def load_space(reference: str, dialect: Dialect | None = None) -> SpaceFile:
+    """`dialect` is a user's own, whose knobs and types a space may name beside the shipped ones."""
     path = shipped_spaces().get(reference) or at_home(reference)
     if not path.suffix and not path.is_file():
         raise BadInput(
             f"Unknown search space '{reference}'.", f"{suggest(reference, shipped_spaces())} Or give a file."
         )
-    return load_document(path, SpaceFile)
+    space = _space(load_document(path, _model(dialect)))
+    if not space.choices:
+        raise BadInput(f"{path} searches nothing.", "List values under 'knobs' or 'flags'.")
+    return space
 
 
-def _is_one_size(text: str) -> bool:
-    """As 131,072 and 100 000 are, and 64,512 is not."""
-    with suppress(ValueError):
-        size = parse_tokens(text)
-        return size % (1024 if size < 16384 else 4096) == 0 or size % 1000 == 0
-    return False
+def parse_space(written: Mapping[str, Any]) -> SpaceFile:
+    """A space from what its file would hold."""
+    return _space(_model(None).model_validate(written))
 
 
-def _value(knob: str, value: Value) -> Value:
-    text = str(value).strip().lower()
-    if text == OWN or (knob == "context" and text == LARGEST):
+def _space(written: Any) -> SpaceFile:
+    knobs = {name: choices for name, choices in written.knobs or () if choices}
+    return SpaceFile(description=written.description, knobs=knobs, flags=written.flags)
+
+
+def _model(dialect: Dialect | None) -> type[Document]:
+    """With a field for each knob, so that a mistake is reported with its line and the nearest name."""
+    known = [*dialects().values(), *([dialect] if dialect else [])]
+    knobs = shared_knobs() | {name: knob for one in known for name, knob in one.all_knobs.items()}
+    types = {word: name for one in known for name, it in one.types.items() for word in (name, it.type) if word}
+
+    def checked(read: Callable[[str], Value]) -> AfterValidator:
+        return AfterValidator(partial(_listed, read, types))
+
+    fields: dict[str, Any] = {
+        name: (Annotated[Choices | None, checked(partial(_value, name, knob, types))], None)
+        for name, knob in knobs.items()
+    }
+    flags = dict[Annotated[str, AfterValidator(_flag_name)], Annotated[Choices, checked(str)]]
+    named: Any = create_model("KnobChoices", __base__=Document, **fields)
+    return create_model(
+        "WrittenSpace", __base__=Document, description=(str, ""), knobs=(named | None, None), flags=(flags, {})
+    )
+
+
+def _flag_name(name: str) -> str:
+    if not re.fullmatch(r"--?[A-Za-z][\w.-]*", name):
+        raise ValueError("write a flag as the server takes it, such as --cache-reuse")
+    return name
+
+
+def _listed(read: Callable[[str], Value], types: Mapping[str, str], choices: Choices | None) -> Choices:
+    choices = choices or Choices()
+    if (choices.low is None) != (choices.high is None):
+        raise ValueError("a range needs both low and high")
+    steps = range(choices.low or 0, 0 if choices.high is None else choices.high + 1, choices.step)
+    if steps[MAX_VALUES:]:
+        raise ValueError(f"the range has more than {MAX_VALUES} values; give it a larger step")
+    values = tuple(read(str(value).strip()) for value in (*choices.values, *steps))
+    if not values:
+        raise ValueError("it has no values; give a list, or a low and a higher high")
+    when = tuple(_speculation(speculation.lower(), types) for speculation in choices.when)
+    return choices.model_copy(update={"values": values, "when": when, "low": None, "high": None, "step": 1})
+
+
+def _speculation(text: str, known: Mapping[str, str]) -> str:
+    types = chain("none" if SWITCH.get(text) is False else re.sub(r"\s*[,+]\s*", "+", text))
+    if unknown := [name for name in types if name not in known]:
+        raise ValueError(f"unknown type '{unknown[0]}'. {suggest(unknown[0], sorted(set(known.values())))}")
+    return chain_name([known[name] for name in types])
+
+
+def _value(name: str, knob: Knob, types: Mapping[str, str], written: str) -> Value:
+    text = written.lower()
+    if text == OWN or (name, text) in (("context", LARGEST), ("parallel", USERS)):
         return text
-    match knob:
-        case "speculation":
-            names = {
-                word: name for one in dialects().values() for name, it in one.types.items() for word in (name, it.type)
-            }
-            types = chain("none" if SWITCH.get(text) is False else re.sub(r"\s*[,+]\s*", "+", text))
-            if unknown := [name for name in types if name not in names]:
-                raise ValueError(f"unknown type '{unknown[0]}'. {suggest(unknown[0], sorted(set(names.values())))}")
-            return chain_name([names[name] for name in types])
-        case "kv_type":
-            return "/".join(dict.fromkeys(re.split(r"\s*/\s*", text, maxsplit=1)))
-        case "adaptive_depth":
-            if text not in SWITCH:
-                raise ValueError(f"'{value}' is neither on nor off")
-            return SWITCH[text]
-        case "placement":
-            if not re.fullmatch(r"gpu|fit|(layers|experts|ffn)(:\d+)?", text):
-                raise ValueError(f"'{value}' is not own, gpu, fit, layers, experts or ffn, or one such as experts:20")
+    if name == "speculation":
+        return _speculation(text, types)
+    if name == "kv_type":
+        return "/".join(dict.fromkeys(re.split(r"\s*/\s*", text, maxsplit=1)))
+    if name == "placement" and not re.fullmatch(r"gpu|fit|(layers|experts|ffn)(:\d+)?", text):
+        raise ValueError(f"'{written}' is not own, gpu, fit, layers, experts or ffn, or one such as experts:20")
+    match knob.type:
+        case "text":
             return text
-        case "draft_p_min":
-            if not re.fullmatch(r"0?\.\d+|[01](\.0*)?", text):
-                raise ValueError(f"'{value}' is not a probability between 0 and 1")
+        case "switch":
+            if text not in SWITCH:
+                raise ValueError(f"'{written}' is neither on nor off")
+            return SWITCH[text]
+        case "probability":
+            if not re.fullmatch(r"0?\.\d+|0\.?|1(\.0*)?", text):
+                raise ValueError(f"'{written}' is not a probability between 0 and 1")
             return float(text)
-        case "draft_min" | "ngram_draft_min" if text == "0":
-            return 0
-    return parse_tokens(text)
+    return int(text) if text in ("0", "-1") and int(text) >= knob.least else parse_tokens(text)

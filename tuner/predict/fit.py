@@ -6,8 +6,9 @@ from functools import lru_cache
 from tuner.core.history import Trial
 from tuner.core.records import Config, Knobs, Outcome, Value
 from tuner.describe import placement
-from tuner.describe.knobs import Baseline, chain, slots
+from tuner.describe.knobs import Baseline, chain
 from tuner.describe.shape import ModelShape
+from tuner.describe.slots import Slots
 from tuner.describe.space_file import LARGEST, OWN
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.memory import Demand, Estimate, MemoryModel, Observation
@@ -65,14 +66,14 @@ class Fit:
     def demand(self, config: Config, context_tokens: int | None = None) -> Demand:
         knobs = config.knobs
         command = self._split(config.argv)
-        count, unified = slots(command)
+        slots = Slots.read(command)
         kind, layers = placement.parse(knobs.get("placement", "gpu"))
         k_bits, v_bits = self._baseline.engine.kv_bits(str(knobs["kv_type"]))
         context = int(knobs.get("context") or context_tokens or self.model.target.trained_context)
         return Demand(
-            context_tokens=context * (1 if unified else count),
-            slots=count,
-            kv_unified=unified,
+            context_tokens=slots.pool_tokens or context * (1 if slots.unified else slots.count),
+            slots=slots.count,
+            kv_unified=slots.unified,
             ubatch=int(min(knobs.get("ubatch", 512), knobs.get("batch", 2048))),
             k_bits=k_bits,
             v_bits=v_bits,

@@ -12,7 +12,7 @@ from tuner.deployments import Deployment
 from tuner.deployments.secrets import without_secrets
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
-from tuner.describe.engine import Engine
+from tuner.describe.engine import Engine, is_plain_model
 from tuner.describe.gguf import read_shape
 from tuner.describe.knobs import Baseline, chain
 from tuner.describe.shape import ModelShape
@@ -46,7 +46,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
     drafter_shape = (
         model_shape(drafter, launcher, deployment, preset.draft_shape if preset else None) if drafter else None
     )
-    if target.drafter_kind != "model" or not target.vocabulary:
+    if not is_plain_model(target, engine.dialect) or not target.vocabulary:
         raise BadInput(f"{model.text} is a drafter or a projector.", "Give the model that it belongs to.")
     target = _with_overridden_context(target, given)
     if (settings.min_context or 0) > target.trained_context:
@@ -58,7 +58,17 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
     command = translate(command, engine)
     drafter_path = (drafter.path or drafter.text) if drafter else None
     build = build_of(launcher.identity()) if launcher else ""
-    base = Baseline(engine, command, target.layers, drafter_path, card.is_cpu, build=build)
+    base = Baseline(
+        engine,
+        command,
+        target.layers,
+        drafter_path,
+        card.is_cpu,
+        build=build,
+        target_shape=target,
+        drafter_shape=drafter_shape,
+        searched_flags=tuple(inputs.space_file.flags),
+    )
     for name in set(chain(base.config.knobs["speculation"])) & {"mtp", "dflash"}:
         if why := obstacle("speculation", name, base, target, drafter_shape):
             raise BadInput(f"The command asks for {name}, but {why}.", "Give the right file, or drop that speculation.")

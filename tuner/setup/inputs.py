@@ -26,6 +26,5 @@ class Inputs:
 
 def read_inputs(settings: Settings, deployment: Deployment) -> Inputs:
     settings = settings.model_copy(update={"gpu": wanted_gpu(settings, deployment)})
-    return Inputs(
-        settings, deployment, load_workload(settings.workload), load_space(settings.space), named_dialect(settings)
-    )
+    dialect = named_dialect(settings)
+    return Inputs(settings, deployment, load_workload(settings.workload), load_space(settings.space, dialect), dialect)

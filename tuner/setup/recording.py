@@ -18,7 +18,7 @@ from tuner.core.errors import BadInput
 from tuner.core.files import cannot_write
 from tuner.core.history import Launch, build_of
 from tuner.core.records import ONE_USER, Card, Load, Task
-from tuner.describe.dialect import Dialect
+from tuner.describe.dialect import Dialect, dialects
 from tuner.describe.engine import Engine
 from tuner.describe.flags import FlagTable, Option
 from tuner.describe.knobs import Baseline
@@ -59,9 +59,22 @@ class Header(BaseModel):
 
     @property
     def baseline(self) -> Baseline:
-        engine = Engine(self.dialect, FlagTable(self.options), self.probed)
+        # Recordings of the first format hold no more of a shipped dialect than its flags.
+        is_first = self.format == "tuner recording 1"
+        dialect = dialects().get(self.dialect.name, self.dialect) if is_first else self.dialect
+        engine = Engine(dialect, FlagTable(self.options), self.probed)
         command, build = engine.split(self.argv), build_of(self.identity)
-        return Baseline(engine, command, self.target.layers, self.drafter_path, self.card.is_cpu, build=build)
+        return Baseline(
+            engine,
+            command,
+            self.target.layers,
+            self.drafter_path,
+            self.card.is_cpu,
+            build=build,
+            target_shape=self.target,
+            drafter_shape=self.drafter,
+            searched_flags=tuple(self.space_file.flags),
+        )
 
 
 @dataclass(frozen=True)
@@ -115,7 +128,7 @@ def read_recording(path: Path) -> Recording:
 
 
 def _one_user_on_one_device(launch: Launch, baseline: Baseline) -> Launch:
-    config = replace(baseline.parse(launch.config.argv), knobs=launch.config.knobs)
+    config = baseline.parse(launch.config.argv)
     starts = accumulate((sample.reply.wall_s for sample in launch.samples), initial=0.0)
     samples = tuple(replace(one, planned_s=at, started_s=at) for one, at in zip(launch.samples, starts, strict=False))
     memory = {config.devices[0]: launch.peak_memory_mib}

@@ -45,6 +45,13 @@ def _fit(result: Result) -> Fit | None:
     argv = info.baseline_argv
     dialect = dialects().get(info.dialect)
     engine = Engine.assumed(dialect) if dialect else Engine.guessed(argv)
-    baseline = Baseline(engine, engine.split(argv), shapes.target.layers, on_cpu=card.is_cpu)
+    baseline = Baseline(
+        engine,
+        engine.split(argv),
+        shapes.target.layers,
+        on_cpu=card.is_cpu,
+        target_shape=shapes.target,
+        drafter_shape=shapes.drafter,
+    )
     limit_mib = info.limit_mib or card.total_mib
     return Fit(baseline, shapes.target, shapes.drafter, limit_mib, projector_mib=shapes.projector_mib)
