@@ -62,7 +62,7 @@ def test_a_sound_config_is_proved_in_two_launches(tmp_path):
         ("dies-on-image", "depth", "large image"),
         ("cycles", "cycles", "3.0× as long"),
         ("decay", "decay", "as long"),
-        ("leak", "growing-memory", "grew by 680 MiB"),
+        ("leak", "growing-memory", "grew by 1,400 MiB"),
         ("drift", "drift", "6.0 nats"),
     ],
 )
@@ -73,10 +73,17 @@ def test_a_fault_is_found_and_named(tmp_path, fault, kind, words):
 
 
 @pytest.mark.parametrize("on_cpu", [False, True])
-def test_a_slow_spell_that_does_not_come_back_is_only_a_note(tmp_path, on_cpu):
+def test_a_slow_spell_that_does_not_come_back_is_no_finding_and_no_pass(tmp_path, on_cpu):
     proof, _ = proved(tmp_path, "cycles-once", on_cpu=on_cpu)
     assert proof.findings == ()
-    assert "A second soak did not bear that out." in proof.all_notes[-1]
+    assert "A second soak did not bear that out." in proof.unchecked[0].message
+
+
+def test_a_long_soak_serves_few_prompts_again_and_again(tmp_path):
+    runner, base = ScriptedEngine(tmp_path).runner("-c 1024 -ngl 99")
+    assert prove(runner, base, base.config, TASKS[:2], until=runner.testbed.now() + AMPLE_S, soak_s=25).passed
+    soaked = [one.reply for one in runner.launches[0].samples if one.kind == "chat"]
+    assert 25 <= sum(reply.prompt_ms + reply.decode_ms for reply in soaked) / 1000 < 35
 
 
 def test_a_throttled_soak_is_cut_short_and_taken_again(tmp_path):
@@ -92,7 +99,7 @@ def test_a_history_that_is_read_again_on_every_turn_is_reported(tmp_path, fault,
     turns = [{"role": "user", "content": filler(turn, 1500)} for turn in range(3)]
     session = tuple(Request(f"turn/{n}", "agent", tuple(turns[: n + 1]), 24, continues=n > 0) for n in range(3))
     proof, _ = proved(tmp_path, fault, tasks=[session])
-    assert any("In 2 of 2 later turns" in note for note in proof.notes) == reported
+    assert any("In 24 of 24 later turns" in note for note in proof.notes) == reported
     assert proof.findings == ()
 
 

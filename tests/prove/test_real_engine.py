@@ -2,18 +2,24 @@
 
 import os
 import shlex
+import shutil
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from tests.support.scripted import lab_for
 from tuner.core.history import Purpose
+from tuner.core.records import Request
 from tuner.prove import drift
 from tuner.prove.checks import fill, kv_quality, prove
 from tuner.store.store import Store
 
 pytestmark = pytest.mark.real
 
+SUPPORT = Path(__file__).parent.parent / "support"
 AMPLE_S = 10_000
 NGRAM = "--spec-type ngram-mod --spec-ngram-mod-n-match 4 --spec-ngram-mod-n-min 1 --spec-ngram-mod-n-max 8"
 
@@ -50,6 +56,18 @@ def test_a_config_that_loads_and_outgrows_its_memory_fails_at_depth(lab_with, to
     (finding,) = fill(runner, base.config, until=runner.testbed.now() + AMPLE_S).findings
     assert finding.kind == "depth"
     assert "out-of-memory" in finding.message
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs LD_PRELOAD and a C compiler")
+def test_a_server_that_runs_at_half_speed_again_and_again_does_not_pass(lab_with, toys, tmp_path):
+    libraries = [tmp_path / "slow_spells.so", tmp_path / "pace.so"]
+    for library in libraries:
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, SUPPORT / f"{library.stem}.c"], check=True)
+    env = {"SPELL_BY_PASSES": "1", "SPELL_PERIOD": "70", "SPELL_LENGTH": "30", "PACE_MS": "12"}
+    runner, base = lab_with(toys / "toy-dense.gguf", "-c 256", env=env | {"LD_PRELOAD": " ".join(map(str, libraries))})
+    tasks = [(Request(f"{n}", "chat", ({"role": "user", "content": f"Story {n}."},), 6),) for n in range(18)]
+    proof = prove(runner, base, base.config, tasks, until=runner.testbed.now() + AMPLE_S)
+    assert any("Speed comes and goes" in one.message for one in (*proof.findings, *proof.unchecked))
 
 
 def compared(runner, base, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from tuner.core.history import Sample
 from tuner.core.records import Reply, Round
-from tuner.prove.steadiness import growing_memory, slowness, unsteady_speed, unsteady_twice
+from tuner.prove.steadiness import Soak, growing_memory, judge_speed, slowness, unexplained, unsteady_speed
 
 PUBLISHED_CYCLE = [221, 214, 218, 222, 230, 103, 59, 62, 62, 212]  # tokens a second
 
@@ -19,8 +19,12 @@ def run(round_ms, names=None):
     return [request(name, [Round(0, 0, ms)] * 8) for name, ms in zip(names or range(99), round_ms, strict=False)]
 
 
+def series(samples, cpu_wait_s=lambda _: 0):
+    return slowness(Soak(list(samples), list(map(cpu_wait_s, samples))))
+
+
 def kind_of(samples):
-    finding = unsteady_speed(slowness(samples))
+    finding = unsteady_speed([one.own for one in series(samples)])
     return finding and finding.kind
 
 
@@ -54,19 +58,42 @@ def test_rounds_that_do_more_work_are_not_slow(costly):
     assert kind_of((run([10] * 3) + [costly] * 3) * 3) is None
 
 
+def verdict(first, second=(), *, shared=True, cpu_wait_s=lambda _: 0):
+    found = judge_speed(series(first, cpu_wait_s), series(second, cpu_wait_s), shared=shared)
+    return found and found.kind
+
+
+def cycling(period, slow, phase, requests=72):
+    """Twelve prompts, in a new order each time round."""
+    names = [name for lap in range(requests // 12) for name in Random(100 * phase + lap).sample(range(12), 12)]
+    return run([20 if (number + phase) % period < slow else 10 for number in range(requests)], names)
+
+
+@pytest.mark.parametrize(("period", "slow"), [(4, 2), (6, 3), (12, 3), (12, 10), (30, 4), (40, 20)])
+def test_half_speed_again_and_again_is_caught_whatever_its_phase_in_each_soak(period, slow):
+    assert {verdict(cycling(period, slow, 1), cycling(period, slow, phase)) for phase in range(period)} == {"cycles"}
+
+
 def test_prompts_that_are_slow_wherever_they_come_are_no_cycle():
     order = Random(1).sample(range(18), 18)
     pattern = [10, 10, 10, 30, 30, 10] * 3
-    assert unsteady_twice(run(pattern), run([pattern[name] for name in order], order), shared=False) is None
-    assert unsteady_twice(run(pattern), run(pattern, order), shared=False).kind == "cycles"
+    first, second = run(pattern), run([pattern[name] for name in order], order)
+    assert (verdict(first, second), unexplained(series(first), series(second))) == (None, None)
 
 
-def test_on_a_shared_device_both_soaks_must_be_slow_at_the_same_places():
-    order = Random(1).sample(range(18), 18)
-    first, later = run([10, 10, 30, 30, 10, 10] * 3), run([10, 10, 10, 10, 30, 30] * 3, order)
-    assert unsteady_twice(first, later, shared=False)
-    assert not unsteady_twice(first, later, shared=True)
-    assert unsteady_twice(first, run([10, 10, 30, 30, 10, 10] * 3, order), shared=True)
+def test_time_spent_waiting_for_the_processor_is_not_the_servers_fault():
+    def all_of_it(sample):
+        return sum(one.ms - 10 for one in sample.reply.rounds) / 1000
+
+    soaks = cycling(12, 4, 0), cycling(12, 4, 5)
+    assert verdict(*soaks, cpu_wait_s=all_of_it) is None
+    assert unexplained(*(series(one, all_of_it) for one in soaks))
+    assert verdict(*soaks, cpu_wait_s=lambda sample: all_of_it(sample) / 4) == "cycles"
+
+
+@pytest.mark.parametrize(("spells", "shared", "kind"), [(1, True, None), (3, True, "cycles"), (1, False, "cycles")])
+def test_one_soak_of_a_shared_device_must_show_several_spells(spells, shared, kind):
+    assert verdict(run([10] * 6 + [20, 20, 20, 10, 10] * spells), shared=shared) == kind
 
 
 def holding(memory_mib, depths=None):

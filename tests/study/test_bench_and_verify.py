@@ -12,7 +12,6 @@ QUANTIZED = f"{FLAGS} -ctk q4_0 -ctv q4_0 -fa on"
 
 @pytest.fixture
 def testbed(tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.study.verify.SOAK_TASKS", 6)
     return Bench(tmp_path, monkeypatch)
 
 

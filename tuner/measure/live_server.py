@@ -13,6 +13,7 @@ from httpx_sse import connect_sse
 
 from tuner.core.records import Failure, Knobs, Outcome, Reply, Request
 from tuner.describe.dialect import server_facts
+from tuner.machine.cpu_wait import cpu_wait_s
 from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Running
 from tuner.measure.bounded_body import bound_body
@@ -112,6 +113,9 @@ class LiveServer(Server):
 
     def peak_memory_mib(self) -> float:
         return self._watchdog.peak_mib
+
+    def cpu_wait_s(self) -> float:
+        return cpu_wait_s(self._running.pids())
 
     def _healthy(self) -> bool:
         try:

@@ -60,6 +60,10 @@ class Server(ABC):
         """Empty where the total cannot be told apart."""
         return {devices[0]: self.peak_memory_mib()} if len(devices) == 1 else {}
 
+    def cpu_wait_s(self) -> float:
+        """A running total of the time for which other programs may have kept it from the processor."""
+        return 0.0
+
 
 class Testbed(ABC):
     """One engine on one card."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from tuner.core.history import Launch, Purpose, Sample
+from tuner.core.history import Launch, Purpose
 from tuner.core.records import Config, Finding, Outcome, Task
 from tuner.describe.knobs import Baseline, chain
 from tuner.measure.runner import Runner, Session
@@ -15,7 +15,15 @@ from tuner.prove.pace import Pace
 from tuner.prove.proof import Check, Proof
 from tuner.prove.quality import kv_quality, prove_cache, within
 from tuner.prove.soak import reprocessed_prefix, soak
-from tuner.prove.steadiness import MIN_REQUESTS, growing_memory, judged, slowness, unsteady_speed, unsteady_twice
+from tuner.prove.steadiness import (
+    MIN_REQUESTS,
+    Soak,
+    growing_memory,
+    judge_speed,
+    slowness,
+    unexplained,
+    unsteady_speed,
+)
 
 __all__ = ["fill", "kv_quality", "prove", "prove_cache", "reprocessed_prefix", "within"]
 
@@ -35,13 +43,17 @@ class _Progress:
     stage: str = ""
     startup_s: float = 0.0  # loading and warming up
     texts: list[drift.Text] = field(default_factory=list)
-    soaked: list[Sample] = field(default_factory=list)
-    soak_s: float = 0.0
+    soaked: Soak = field(default_factory=Soak)
     depth: Proof = field(default_factory=Proof)
 
 
-def prove(runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task], *, until: float) -> Proof:
-    """Stages shrink to end by `until`, on the testbed's clock. The proof says what that left unchecked."""
+def prove(
+    runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task], *, until: float, soak_s: float = 0
+) -> Proof:
+    """Stages shrink to end by `until`, on the testbed's clock. The proof says what that left unchecked.
+
+    The soak goes on past its usual number of requests until it has lasted `soak_s`.
+    """
     now = runner.testbed.now
     speculates = bool(chain(config.knobs["speculation"]))
     if now() >= until:
@@ -64,8 +76,10 @@ def prove(runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task],
             fill_s = FILL_SLOWDOWN * Pace.of(session.samples).seconds(session.server.startup.context_tokens, 200)
             return end - min(fill_s, MAX_FILL_SHARE * (end - soak_from))
 
-        progress.soaked = soak(session, tasks, now, soak_until)
-        progress.soak_s = now() - soak_from
+        def enough(soaked: Soak) -> bool:
+            return soaked.busy_s >= soak_s or bool(unsteady_speed([one.own for one in slowness(soaked)]))
+
+        progress.soaked = soak(session, tasks, now, soak_until, enough)
         if not session.will_be_retaken:
             progress.stage = "depth"
             progress.depth = prove_depth(session, now, end)
@@ -75,7 +89,7 @@ def prove(runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task],
     if failed := _failure(launch, progress):
         return failed
     output = _output(runner, base, config, progress.texts, until) if speculates else Proof()
-    return progress.depth + output + _steadiness(runner, base, config, tasks, progress, until)
+    return progress.depth + output + _steadiness(runner, base, config, tasks, progress, until, soak_s)
 
 
 def fill(runner: Runner, config: Config, *, until: float) -> Proof:
@@ -128,43 +142,54 @@ def _output(runner: Runner, base: Baseline, config: Config, texts: Sequence[drif
 
 
 def _steadiness(
-    runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task], progress: _Progress, until: float
+    runner: Runner,
+    base: Baseline,
+    config: Config,
+    tasks: Sequence[Task],
+    progress: _Progress,
+    until: float,
+    soak_s: float,
 ) -> Proof:
     """A symptom is looked for again on a fresh launch, with the prompts in another order, before it counts."""
-    on_cpu = runner.testbed.card.is_cpu
+    on_cpu, now = runner.testbed.card.is_cpu, runner.testbed.now
     cache_mib = _prompt_cache_mib(base, config) if on_cpu else 0
-    series = slowness(progress.soaked)
-    proof = Proof(notes=tuple(filter(None, [reprocessed_prefix(progress.soaked)])))
-    if len(judged(series)) < MIN_REQUESTS:
-        why = f"Steady speed was not proved: the soak had {len(judged(series))} comparable requests."
+    first, second = progress.soaked, Soak()
+    series = slowness(first)
+    proof = Proof(notes=tuple(filter(None, [reprocessed_prefix(first.samples)])))
+    if len(series) < MIN_REQUESTS:
+        why = f"Steady speed was not proved: the soak had {len(series)} comparable requests."
         proof += Proof.without(Check.STEADY_SPEED, why=why)
-    speed, memory = unsteady_speed(series), growing_memory(progress.soaked, cache_mib)
-    if not speed and not memory:
+    memory = growing_memory(first.samples, cache_mib)
+    if not memory and not unexplained(series, ()):
         return proof
-    asked = {sample.request_id for sample in progress.soaked}
+    asked = {sample.request_id for sample in first.samples}
     served = [task for task in tasks if task[0].id in asked]
-    again: list[Sample] = []
+
+    def enough(soaked: Soak) -> bool:
+        found = judge_speed(series, slowness(soaked), shared=on_cpu)
+        return soaked.busy_s >= max(soak_s, first.busy_s) or bool(found and found.kind == "cycles")
 
     def work(session: Session) -> None:
-        again[:] = soak(session, Random(0).sample(served, len(served)), runner.testbed.now, lambda: until)
+        nonlocal second
+        second = soak(session, Random(0).sample(served, len(served)), now, lambda: until, enough)
 
-    if runner.testbed.now() + progress.startup_s + progress.soak_s / 2 < until:
-        launch = runner.measure(config, Purpose.PROVE, work)
-        if failed := _failure(launch, _Progress("done")):
-            return failed
-    if len(judged(slowness(again))) >= MIN_REQUESTS:
-        confirmed = (
-            unsteady_twice(progress.soaked, again, shared=on_cpu),
-            memory and growing_memory(again, cache_mib),
-        )
-        doubt = "A second soak did not bear that out."
-    else:
-        confirmed = (None if on_cpu else speed, memory)
-        doubt = "There was no time for a second soak, and other programs may be the cause."
-    for seen, found in zip((speed, memory), confirmed, strict=True):
-        if seen:
-            proof += Proof((found,)) if found else Proof.without(Check.STEADY_SPEED, why=f"{seen.message} {doubt}")
-    return proof
+    has_time = now() + progress.startup_s + MIN_REQUESTS * first.busy_s / len(first.samples) < until
+    if has_time and (failed := _failure(runner.measure(config, Purpose.PROVE, work), _Progress("done"))):
+        return failed
+    again = slowness(second)
+    retaken = len(again) >= MIN_REQUESTS
+    doubt = "A second soak did not bear that out." if retaken else "There was no time for a second soak."
+    if found := judge_speed(series, again, shared=on_cpu):
+        proof += Proof((found,))
+    elif seen := unexplained(series, again):
+        if unsteady_speed([one.own for one in series]):
+            proof += Proof.without(Check.STEADY_SPEED, why=f"{seen.message} {doubt}")
+        elif not retaken or unexplained(again, series):
+            why = "Other programs kept the server from the processor: try again when the machine is quiet."
+            proof += Proof.without(Check.STEADY_SPEED, why=f"{seen.message} {why}")
+    if memory and retaken and not growing_memory(second.samples, cache_mib):
+        return proof + Proof.without(Check.STEADY_SPEED, why=f"{memory.message} {doubt}")
+    return proof + Proof((memory,) if memory else ())
 
 
 def _prompt_cache_mib(base: Baseline, config: Config) -> float:

@@ -1,9 +1,10 @@
-"""Serve a long run of fresh prompts."""
+"""Serve a long run of the workload's prompts."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
+from random import Random
 
 from tuner.core.history import Sample
 from tuner.core.records import Request, Task
@@ -11,32 +12,50 @@ from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
 from tuner.measure.runner import Session
 from tuner.prove.long_prompt import Clock
 from tuner.prove.pace import Pace
+from tuner.prove.steadiness import Soak
 
-FULL_REQUESTS = 36
-WANTED_REQUESTS = 18  # replies are shortened to fit this many
+SOAK_TASKS = 30  # of the workload; they are served again and again
+FULL_REQUESTS = 36  # where there is time
+LOOK_AGAIN = 1.2  # times as many requests as at the last look
 MIN_REPLY_TOKENS = 24
 MAX_TASK_SHARE = 1 / 3  # of the soak's time, so that one long session does not take it all
 MIN_REUSED_SHARE = 0.5
 MIN_PREFIX_TOKENS = 256  # a hybrid resumes from a checkpoint, which may lie some hundred tokens back
 
 
-def soak(session: Session, tasks: Iterable[Task], now: Clock, until: Callable[[], float]) -> list[Sample]:
-    """The samples in their order. It ends at the first new disturbance of the GPU that will be taken again."""
-    samples: list[Sample] = []
-    total_s = until() - now()
-    for task in tasks:
-        if len(samples) >= FULL_REQUESTS or now() >= until() or session.will_be_retaken:
+def soak(
+    session: Session, tasks: Sequence[Task], now: Clock, until: Callable[[], float], enough: Callable[[Soak], bool]
+) -> Soak:
+    """Serve the tasks one at a time, in a new order each time round, until there is `enough` or no time.
+
+    It ends at the first new disturbance of the GPU that will be taken again.
+    """
+    soaked, total_s, look_at = Soak(), until() - now(), float(FULL_REQUESTS)
+    for lap in count():
+        before = len(soaked.samples)
+        for task in Random(lap).sample(tasks, len(tasks)) if lap else tasks:
+            if now() >= until() or session.will_be_retaken:
+                return soaked
+            pace = Pace.of(session.samples)
+            shortened = tuple(_shortened(request, pace, total_s / FULL_REQUESTS / 3, lap) for request in task)
+            cost_s = pace.seconds(_prompt_tokens(task[-1]), sum(request.max_tokens for request in shortened))
+            if cost_s <= min(until() - now(), MAX_TASK_SHARE * total_s):
+                waited_s = session.server.cpu_wait_s()
+                samples = session.run(shortened)
+                soaked.samples += samples
+                soaked.cpu_waits_s += [max(session.server.cpu_wait_s() - waited_s, 0)] * len(samples)
+            if len(soaked.samples) >= look_at:
+                look_at = LOOK_AGAIN * len(soaked.samples)
+                if enough(soaked):
+                    return soaked
+        if len(soaked.samples) == before:
             break
-        pace = Pace.of(session.samples)
-        each_s = (until() - now()) / max(WANTED_REQUESTS - len(samples), WANTED_REQUESTS // 3)
-        shortened = tuple(
-            replace(request, max_tokens=pace.output_tokens(each_s / 2, MIN_REPLY_TOKENS, request.max_tokens))
-            for request in task
-        )
-        cost_s = pace.seconds(_prompt_tokens(task[-1]), sum(request.max_tokens for request in shortened))
-        if cost_s <= min(until() - now(), MAX_TASK_SHARE * total_s):
-            samples += session.run(shortened)
-    return samples
+    return soaked
+
+
+def _shortened(request: Request, pace: Pace, decode_s: float, lap: int) -> Request:
+    max_tokens = pace.output_tokens(decode_s, MIN_REPLY_TOKENS, request.max_tokens)
+    return replace(request, max_tokens=max_tokens, seed=request.seed and request.seed + lap)
 
 
 def reprocessed_prefix(samples: Sequence[Sample]) -> str:

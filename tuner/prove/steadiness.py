@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import dropwhile, groupby, pairwise
 
 import numpy as np
 
@@ -14,81 +15,121 @@ MIN_REQUESTS = 9
 MIN_REQUESTS_ALIKE = 3
 SHALLOW_TOKENS = 512  # below this, depth hardly moves a round's time
 DEPTH_STEP = 1.3
+FAST_SHARE = 0.1  # of the requests set the usual speed, so a server may be slow in all the others
 # Real cycles run 2 to 4 times slower. Requests of a steady launch on a GPU stay well within this: docs/proofs.md.
 SLOW = 1.6
 MIN_SLOW_REQUESTS = 3
+SCATTERED_SHARE = 0.15  # of the requests, where the slow ones do not come in a row
+MIN_SPELLS_IN_ONE_SOAK = 3
 DECAY = 1.25
-MIN_AGREEMENT = 0.85  # a correlation
 MIN_GROWTH_MIB = 32  # from each third of the run to the next
 
-Slowness = Sequence[float]
+
+@dataclass
+class Soak:
+    """Requests that were served one at a time."""
+
+    samples: list[Sample] = field(default_factory=list)
+    cpu_waits_s: list[float] = field(default_factory=list)  # by which other programs may have delayed each
+
+    @property
+    def busy_s(self) -> float:
+        return sum(one.reply.prompt_ms + one.reply.decode_ms for one in self.samples) / 1000
 
 
-def slowness(samples: Sequence[Sample]) -> list[float]:
-    """For each request, its seconds per round over those of the launch's faster requests; NaN if it has no like.
+@dataclass(frozen=True)
+class Slowness:
+    """A request's seconds per round over those of its launch's fastest requests."""
+
+    request_id: str
+    seen: float
+    own: float  # the least of it that other programs do not explain
+
+
+def slowness(soak: Soak) -> list[Slowness]:
+    """Of each request that has its like.
 
     Tokens per second move with the text, so rounds are compared, and only with rounds that did the same work.
     """
     times: dict[tuple[str, int, int, bool], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for index, sample in enumerate(samples):
+    for index, sample in enumerate(soak.samples):
         if sample.flaw or sample.reply.disturbance:
             continue
         band = int(math.log(max(_depth(sample.reply) / SHALLOW_TOKENS, 1), DEPTH_STEP))
         for one in sample.reply.rounds:
             if one.ms > 0:  # on a recurrent hybrid, a draft that is partly rejected costs a second pass
                 times[sample.kind, band, one.drafted, one.accepted < one.drafted][index].append(one.ms)
-    ratios: list[list[float]] = [[] for _ in samples]
+    rounds: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for by_request in times.values():
         if len(by_request) >= MIN_REQUESTS_ALIKE:
-            usual_ms = float(np.quantile([np.median(ms) for ms in by_request.values()], 0.25))
+            usual_ms = float(np.quantile([np.median(ms) for ms in by_request.values()], FAST_SHARE))
             for index, ms in by_request.items():
-                ratios[index] += [each / usual_ms for each in ms]
-    return [float(np.median(each)) if each else math.nan for each in ratios]
+                rounds[index] += [(each, usual_ms) for each in ms]
+    found = []
+    for index in sorted(rounds):
+        taken_ms, expected_ms = np.transpose(rounds[index])
+        seen = float(np.median(taken_ms / expected_ms))
+        unhindered = float((taken_ms.sum() - 1000 * soak.cpu_waits_s[index]) / expected_ms.sum())
+        found.append(Slowness(soak.samples[index].request_id, seen, min(seen, max(unhindered, 1))))
+    return found
 
 
-def judged(series: Slowness) -> list[float]:
-    return [value for value in series if not math.isnan(value)]
-
-
-def unsteady_speed(series: Slowness) -> Finding | None:
-    values = judged(series)
+def unsteady_speed(values: Sequence[float]) -> Finding | None:
+    """What one soak shows, by each request's slowness."""
     if len(values) < MIN_REQUESTS:
         return None
-    first, _, last = np.array_split(values, 3)
-    ratio = np.median(last) / np.median(first)
-    if ratio >= DECAY and last.min() > np.quantile(first, 0.75) and last[-1] >= DECAY * np.median(first):
-        return Finding("decay", f"Over {len(values)} requests, a round of decoding came to take {ratio:.1f}× as long.")
-    warm = next(index for index, value in enumerate([*values, 0]) if value < SLOW)  # a slow start is no cycle
-    slow = [value for value in values[warm:] if value >= SLOW]
-    if len(slow) >= MIN_SLOW_REQUESTS and any(one >= SLOW > then for one, then in pairwise(values[warm:])):
+    spells = _slow_spells(values)
+    slow = [value for spell in spells for value in spell]
+    in_a_row = sum(len(spell) for spell in spells if len(spell) > 1) >= MIN_SLOW_REQUESTS
+    often = in_a_row or len(slow) >= max(MIN_SLOW_REQUESTS, SCATTERED_SHARE * len(values))
+    if often and min(values[values.index(slow[0]) :]) < DECAY:
         return Finding(
             "cycles",
             f"Speed comes and goes: in {len(slow)} of {len(values)} requests, "
             f"a round of decoding took {np.median(slow):.1f}× as long as in the others.",
         )
+    first, _, last = np.array_split(values, 3)
+    ratio = np.median(last) / np.median(first)
+    if ratio >= DECAY and last.min() > np.quantile(first, 0.75) and last[-1] >= DECAY * np.median(first):
+        return Finding("decay", f"Over {len(values)} requests, a round of decoding came to take {ratio:.1f}× as long.")
+    if often:
+        return Finding("decay", f"Over {len(values)} requests, a round came to take {np.median(slow):.1f}× as long.")
     return None
 
 
-def unsteady_twice(first: Sequence[Sample], second: Sequence[Sample], *, shared: bool) -> Finding | None:
-    """What two launches both showed on the same prompts in another order, unless those prompts are the cause.
+def judge_speed(first: Sequence[Slowness], second: Sequence[Slowness], *, shared: bool) -> Finding | None:
+    """The server's own fault: neither other programs nor the prompts explain it, and it came again.
 
-    On a `shared` device other programs slow any launch now and then, but not two of them at the same requests.
+    Without a second soak, one on a `shared` device must have shown it again and again.
     """
-    one, other = slowness(first), slowness(second)
-    found = unsteady_speed(one) and unsteady_speed(other)
-    by_prompt = {sample.request_id: value for sample, value in zip(first, one, strict=True)}
-    same_prompts = _agreement([by_prompt.get(sample.request_id, math.nan) for sample in second], other)
-    same_places = _agreement(one, other)
-    if same_prompts >= MIN_AGREEMENT and same_prompts > same_places:
-        return None
-    return None if shared and same_places < MIN_AGREEMENT else found
+    costly = _always_slow([*first, *second])
+    one, other = ([each.own for each in soak if each.request_id not in costly] for soak in (first, second))
+    found = unsteady_speed(one)
+    if found and len(second) >= MIN_REQUESTS:
+        again = unsteady_speed(other)
+        return again and (found if found.kind == "cycles" else again)
+    recurs = sum(len(spell) > 1 for spell in _slow_spells(one)) >= MIN_SPELLS_IN_ONE_SOAK
+    return found if recurs or not shared else None
 
 
-def _agreement(one: Slowness, other: Slowness) -> float:
-    pairs = np.log([pair for pair in zip(one, other, strict=False) if not math.isnan(sum(pair))])
-    if len(pairs) < MIN_REQUESTS or not pairs.std(axis=0).all():
-        return 0.0
-    return float(np.corrcoef(pairs.T)[0, 1])
+def unexplained(first: Sequence[Slowness], second: Sequence[Slowness]) -> Finding | None:
+    """What the first soak saw, whoever caused it, unless the prompts did."""
+    costly = _always_slow([*first, *second])
+    return unsteady_speed([each.seen for each in first if each.request_id not in costly])
+
+
+def _always_slow(requests: Sequence[Slowness]) -> Collection[str]:
+    """The prompts that came more than once and were slow each time."""
+    by_prompt = defaultdict(list)
+    for one in requests:
+        by_prompt[one.request_id].append(one.seen >= SLOW)
+    return {request_id for request_id, slow in by_prompt.items() if len(slow) > 1 and all(slow)}
+
+
+def _slow_spells(values: Sequence[float]) -> list[list[float]]:
+    """A slow start is none."""
+    warm = dropwhile(lambda value: value >= SLOW, values)
+    return [list(spell) for slow, spell in groupby(warm, lambda value: value >= SLOW) if slow]
 
 
 def growing_memory(samples: Sequence[Sample], allowed_mib: float) -> Finding | None:

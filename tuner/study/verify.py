@@ -10,18 +10,19 @@ from tuner.describe.knobs import UNQUANTIZED
 from tuner.measure.runner import Session
 from tuner.prove import checks
 from tuner.prove.proof import Proof, Quality
+from tuner.prove.soak import SOAK_TASKS
 from tuner.setup.prepare import prepared
 from tuner.setup.progress import Consent
 from tuner.setup.sizing import Prompts
 from tuner.store.store import Store
 from tuner.study.bench import Assessment, Measured
-from tuner.study.conclude import SOAK_TASKS
 from tuner.study.conclusion import Checked, Conclusion, Verdict
 from tuner.study.result import make_row
 from tuner.study.subject import Side, Subject, finding_of
 
 VERIFY = "verify"
 TIMING_SHARE = 0.15  # of the budget, for the launch that is timed
+SOAK_SHARE, MAX_SOAK_S = 0.6, 90  # of the budget: slow spells that come by the clock need time to show
 QUALITY_SHARE = 0.35  # of what is left after it, where the cache is quantized
 
 
@@ -57,8 +58,9 @@ def _check(study: str, side: Side, store: Store, tell: Callable[[str], None]) ->
         quantized = not UNQUANTIZED.issuperset(kv_pair(kv_type))
         tell("Soaking it, filling its context and checking its output.")
         proof_until = until - QUALITY_SHARE * quantized * (until - testbed.now())
+        soak_s = min(SOAK_SHARE * settings.budget, MAX_SOAK_S)
         tasks = prompts.soak(settings.seed + 1, SOAK_TASKS)
-        proof = checks.prove(side.runner, side.setup.baseline, config, tasks, until=proof_until)
+        proof = checks.prove(side.runner, side.setup.baseline, config, tasks, until=proof_until, soak_s=soak_s)
         if quantized and not proof.findings:
             tell(f"Measuring what the {kv_type} cache loses.")
             model = side.setup.target.fingerprint

@@ -18,7 +18,6 @@ from tuner.study.nightly import nights
 def testbed(tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.study.nightly.watch.REFERENCE_ROUNDS", 4)
     monkeypatch.setattr("tuner.study.nightly.watch.MAX_ROUNDS", 4)
-    monkeypatch.setattr("tuner.study.nightly.watch.SOAK_TASKS", 2)
     return Bench(tmp_path, monkeypatch)
 
 

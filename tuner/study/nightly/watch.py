@@ -19,6 +19,7 @@ from tuner.prove.compare import compare, failure
 from tuner.prove.figures import figures
 from tuner.prove.goal import Launches
 from tuner.prove.proof import Proof
+from tuner.prove.soak import SOAK_TASKS
 from tuner.search.samplers import find_sampler
 from tuner.setup.prepare import prepared
 from tuner.setup.progress import Consent, Progress, Watcher
@@ -26,7 +27,6 @@ from tuner.setup.setup import Setup
 from tuner.setup.sizing import Prompts
 from tuner.store.store import Store
 from tuner.study.bench import pace, served
-from tuner.study.conclude import SOAK_TASKS
 from tuner.study.nightly import judge
 from tuner.study.nightly.compare import count_rounds, tokens_per_round
 from tuner.study.nightly.last_good import last_good_engine, pinned_image, pinned_program
