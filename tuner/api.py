@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tuner.study.bench import Assessment
     from tuner.study.nightly.watch import Watched
     from tuner.study.plan import Plan
-    from tuner.study.subject import Subject
+    from tuner.study.subject import ServerUnderTest
 
 __all__ = [
     "Progress",
@@ -79,7 +79,7 @@ def _replay(settings: Settings, watcher: Watcher) -> Result:
         return load_result(store, run_study(setup, testbed, store, watcher, testbed.now()))
 
 
-def subject(study: str | None = None, options: Mapping[str, Any] | None = None) -> "Subject":
+def subject(study: str | None = None, options: Mapping[str, Any] | None = None) -> "ServerUnderTest":
     """What `bench`, `verify` and `nightly` measure: a command, or with only a `name`, that study's recommendation."""
     from tuner.study.subject import find_subject
 
@@ -87,7 +87,7 @@ def subject(study: str | None = None, options: Mapping[str, Any] | None = None) 
 
 
 def bench(
-    subject: "Subject",
+    subject: "ServerUnderTest",
     *,
     against: str | None = None,
     rounds: int | None = None,
@@ -98,18 +98,20 @@ def bench(
     """Measure one config. `against` is flags to set over it, a whole command, a binary, a build or an image."""
     from tuner.study.bench import bench
 
-    return bench(subject, against, rounds, tasks, lambda message: watcher(Progress("confirm", message)), consent)
+    return bench(subject, against, rounds, tasks, watcher, consent)
 
 
-def verify(subject: "Subject", *, watcher: Watcher = lambda _: None, consent: Consent = _refuse) -> "Assessment":
+def verify(
+    subject: "ServerUnderTest", *, watcher: Watcher = lambda _: None, consent: Consent = _refuse
+) -> "Assessment":
     """Put one config through every check that a recommendation has to pass."""
     from tuner.study.verify import verify
 
-    return verify(subject, lambda message: watcher(Progress("prove", message)), consent)
+    return verify(subject, watcher, consent)
 
 
 def nightly(
-    subject: "Subject",
+    subject: "ServerUnderTest",
     *,
     accept: bool = False,
     search: bool = True,

@@ -50,7 +50,6 @@ def write_dump(target):
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as monkeypatch:
         folder = Path(name).resolve()
         monkeypatch.setenv("TUNER_HOME", str(folder))
-        monkeypatch.setattr("tuner.study.nightly.watch.REFERENCE_ROUNDS", 4)
         result = api.optimize(api.load_settings(options=scripted_study(folder, monkeypatch)))
         subject = api.subject(options={"name": result.study.name, "budget": "1m"})
         api.bench(subject, rounds=2, tasks=1)

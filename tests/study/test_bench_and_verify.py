@@ -15,6 +15,10 @@ def testbed(tmp_path, monkeypatch):
     return Bench(tmp_path, monkeypatch)
 
 
+def verify(testbed, flags=FLAGS, budget="25s", **options):
+    return api.verify(testbed.subject(flags, budget=budget, **options))
+
+
 def test_flags_set_over_the_first_config_give_the_ratio_and_it_ends_once_that_is_tight(testbed):
     testbed.engine.follow(when({}, acceptance=1, jitter=0.002), when({"--ubatch-size": 128}, round_ms=42))
     found = api.bench(testbed.subject(f"{FLAGS} -ub 256"), against="--ubatch-size 128")
@@ -50,7 +54,7 @@ def test_a_failure_of_the_other_config_ends_the_comparison_and_is_named_as_its(t
 
 
 def test_verify_passes_a_good_config_and_gives_its_speed_at_depth_and_when_empty(testbed):
-    found = api.verify(testbed.subject())
+    found = verify(testbed)
     depth = found.own.row.proof.depth
     assert found.findings == ()
     assert depth.filled_tokens >= 0.9 * 2048
@@ -63,21 +67,19 @@ def test_verify_passes_a_good_config_and_gives_its_speed_at_depth_and_when_empty
 )
 def test_verify_finds(testbed, fault, kind):
     testbed.engine.follow(when({}, fault=fault))
-    assert [finding.kind for finding in api.verify(testbed.subject()).findings] == [kind]
+    assert [finding.kind for finding in verify(testbed).findings] == [kind]
 
 
 def test_verify_holds_a_config_to_the_context_that_is_needed(testbed):
-    assert [finding.kind for finding in api.verify(testbed.subject(min_context="4k")).findings] == ["context"]
+    assert [finding.kind for finding in verify(testbed, min_context="4k").findings] == ["context"]
 
 
 def test_a_lossy_cache_is_measured_and_is_a_finding_only_past_the_limit(testbed):
     testbed.engine.follow(when({"--cache-type-k": "q4_0"}, kv_noise=0.4))
-    shown = api.verify(testbed.subject(QUANTIZED))
+    shown = verify(testbed, QUANTIZED, "45s")
     loss = shown.own.row.quality.divergence
     assert (shown.findings, loss > 0) == ((), True)
-    assert [one.kind for one in api.verify(testbed.subject(QUANTIZED, max_quality_loss=loss / 2)).findings] == [
-        "kv-quality"
-    ]
+    assert [one.kind for one in verify(testbed, QUANTIZED, "45s", max_quality_loss=loss / 2).findings] == ["kv-quality"]
 
 
 def test_a_name_takes_the_stored_recommendation_and_leaves_the_report_as_it_was(testbed, monkeypatch):

@@ -6,7 +6,7 @@ import typer
 
 if TYPE_CHECKING:
     from tuner.setup.settings import Settings
-    from tuner.study.subject import Subject
+    from tuner.study.subject import ServerUnderTest
 
 
 def settings_from(context: typer.Context, *, default_file: bool = True) -> "Settings":
@@ -17,7 +17,7 @@ def settings_from(context: typer.Context, *, default_file: bool = True) -> "Sett
     return load_settings(context.params.get("study"), given, default_file=default_file and not given.get("replay"))
 
 
-def subject_from(context: typer.Context, study: str | None) -> "Subject":
+def subject_from(context: typer.Context, study: str | None) -> "ServerUnderTest":
     from tuner import api
 
     return api.subject(study, _setting_options(context))

@@ -13,7 +13,7 @@ from tuner.prove import drift
 from tuner.prove.depth import prove_depth
 from tuner.prove.pace import Pace
 from tuner.prove.proof import Check, Proof
-from tuner.prove.quality import kv_quality, prove_cache, within
+from tuner.prove.quality import kv_quality, within
 from tuner.prove.soak import reprocessed_prefix, soak
 from tuner.prove.steadiness import (
     MIN_REQUESTS,
@@ -25,7 +25,7 @@ from tuner.prove.steadiness import (
     unsteady_speed,
 )
 
-__all__ = ["fill", "kv_quality", "prove", "prove_cache", "reprocessed_prefix", "within"]
+__all__ = ["fill", "kv_quality", "prove", "reprocessed_prefix", "within"]
 
 TEXTS_SHARE = 0.08  # of the time, for greedy texts under speculation
 PLAIN_COST = 2  # checking those takes this many times as long as writing them did

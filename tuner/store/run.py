@@ -43,7 +43,6 @@ class RunInfo(BaseModel):
     min_context: int | None = None
     max_quality_loss: float | None = None
     limit_mib: float | None = None  # the memory on offer to a search
-    against_argv: tuple[str, ...] | None = None  # of a bench
     worker: str | None = None
     job: int | None = None
 

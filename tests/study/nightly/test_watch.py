@@ -16,13 +16,11 @@ from tuner.study.nightly import nights
 
 @pytest.fixture
 def testbed(tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.study.nightly.watch.REFERENCE_ROUNDS", 4)
-    monkeypatch.setattr("tuner.study.nightly.watch.MAX_ROUNDS", 4)
     return Bench(tmp_path, monkeypatch)
 
 
 def night(testbed, accept=False, **options):
-    return api.nightly(testbed.subject(**options), accept=accept, search=False).night
+    return api.nightly(testbed.subject(budget="25s", **options), accept=accept, search=False).night
 
 
 def kinds(night):

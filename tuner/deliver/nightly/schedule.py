@@ -14,7 +14,7 @@ from tuner.deliver.export.quoted_yaml import quoted_yaml
 from tuner.deployments.secrets import masked
 from tuner.describe.workloads import BUILT_IN
 from tuner.setup import engines
-from tuner.study.subject import Subject
+from tuner.study.subject import ServerUnderTest
 
 NAME = "tuner-nightly"
 FILES_SECRET = f"{NAME}-files"
@@ -31,7 +31,9 @@ def clock_time(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def systemd_units(command: Sequence[str], subjects: Sequence[Subject], folder: Path, home: Path, at: str) -> str:
+def systemd_units(
+    command: Sequence[str], subjects: Sequence[ServerUnderTest], folder: Path, home: Path, at: str
+) -> str:
     """A service and its timer, each under a line with its file's name."""
     hour, minute = clock_time(at)
     in_docker = [one for one in subjects if engines.launcher_kind(one.settings, one.deployment) == "docker"]
@@ -65,7 +67,7 @@ def systemd_units(command: Sequence[str], subjects: Sequence[Subject], folder: P
     return "\n".join(lines) + "\n"
 
 
-def cronjob(subjects: Sequence[Subject], flags: Sequence[str], image: str, at: str) -> str:
+def cronjob(subjects: Sequence[ServerUnderTest], flags: Sequence[str], image: str, at: str) -> str:
     """The pod sees none of this machine's files, so the studies go into a ConfigMap, and their files into a Secret."""
     hour, minute = clock_time(at)
     studies: dict[str, str] = {}
@@ -112,7 +114,7 @@ def cronjob(subjects: Sequence[Subject], flags: Sequence[str], image: str, at: s
     return "---\n".join(map(quoted_yaml, objects))
 
 
-def _carried(subject: Subject, stem: str, studies: dict[str, str], files: dict[str, bytes]) -> list[str]:
+def _carried(subject: ServerUnderTest, stem: str, studies: dict[str, str], files: dict[str, bytes]) -> list[str]:
     """Adds the subject's files, and returns the arguments that name it. A recommendation goes as its flags."""
     settings = subject.settings
     carried = {
@@ -146,7 +148,7 @@ def _object(version: str, kind: str, name: str = NAME, **fields: Any) -> dict[st
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
 
 
-def _deadline_s(subjects: Sequence[Subject]) -> int:
+def _deadline_s(subjects: Sequence[ServerUnderTest]) -> int:
     return round(OVERRUN * sum(one.settings.budget for one in subjects)) + 1800
 
 

@@ -2,18 +2,16 @@
 
 import os
 import shutil
-from contextlib import ExitStack
 from dataclasses import replace
 
 from tuner.core.errors import TunerError
 from tuner.core.history import build_of
-from tuner.core.records import Card
 from tuner.measure.server import Testbed
 from tuner.setup import engines
-from tuner.setup.prepare import prepared
 from tuner.setup.setup import Setup
+from tuner.study.harness import Harness
 from tuner.study.nightly.night import Night
-from tuner.study.subject import Subject
+from tuner.study.subject import ServerUnderTest
 
 
 def pinned_program(setup: Setup) -> tuple[str, ...]:
@@ -25,25 +23,25 @@ def pinned_program(setup: Setup) -> tuple[str, ...]:
     return (*prefix, os.path.realpath(found) if found else last)
 
 
-def pinned_image(subject: Subject, setup: Setup, testbed: Testbed) -> str | None:
+def pinned_image(server: ServerUnderTest, setup: Setup, testbed: Testbed) -> str | None:
     """Docker knows an image by its id alone; a cluster needs its repository too."""
     if not setup.image:
         return None
-    if engines.launcher_kind(subject.settings, subject.deployment) == "docker":
+    if engines.launcher_kind(server.settings, server.deployment) == "docker":
         return build_of(testbed.identity)
     return f"{setup.image.partition('@')[0]}@{build_of(testbed.identity)}"
 
 
-def last_good_engine(subject: Subject, night: Night, card: Card, stack: ExitStack) -> tuple[Setup, Testbed] | None:
-    """None where it is gone, or another build has taken its place. Nothing is downloaded for it."""
-    launcher = "process" if night.program else subject.settings.launcher
+def as_it_ran(server: ServerUnderTest, night: Night, harness: Harness) -> Harness | None:
+    """None where its engine is gone, or another build has taken its place. Nothing is downloaded for it."""
+    launcher = "process" if night.program else server.settings.launcher
     named = {"binary": None, "engine": None, "image": night.image, "launcher": launcher, "model": None, "draft": None}
-    deployment = replace(subject.deployment, argv=night.argv)
+    deployment = replace(server.deployment, argv=night.argv)
     if night.program:
         deployment = replace(deployment, program=night.program, image=None)
-    settings = subject.settings.model_copy(update=named | {"command": subject.settings.command or engines.PROGRAM})
+    settings = server.settings.model_copy(update=named | {"command": server.settings.command or engines.PROGRAM})
     try:
-        setup, testbed = stack.enter_context(prepared(settings, lambda _: False, deployment=deployment, beside=card))
+        found = harness.beside(ServerUnderTest(settings, deployment), lambda _: False)
     except TunerError:
         return None
-    return (setup, testbed) if build_of(testbed.identity) == build_of(night.engine) else None
+    return found if build_of(found.testbed.identity) == build_of(night.engine) else None

@@ -1,6 +1,7 @@
 """What one night leaves behind."""
 
 from enum import StrEnum
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -81,6 +82,9 @@ class Night(_Frozen):
     explanation: str = ""
     notes: tuple[str, ...] = ()
     offer: Offer | None = None
+
+    def having(self, **fields: Any) -> "Night":
+        return self.model_copy(update=fields)
 
     @property
     def engine(self) -> str:
