@@ -10,7 +10,8 @@ from tuner.describe.workloads.lengths import prompt_characters
 from tuner.describe.workloads.request_body import body_of
 
 # A change of prompts must raise VERSION in catalogue.py. The same hashes on every Python show that the text is, too.
-CONTENT = {
+CONTENT = {"coding": "0468ed378015", "chat": "27faa7c94c01", "json": "bc4dda619f8e", "long-context": "9107c3e64dcb"}
+FIRST_RELEASE = {
     "coding": "fb9b2d6b25ca",
     "chat": "549cef756668",
     "json": "fd65001a9787",
@@ -28,7 +29,9 @@ def test_sets_are_large_enough_and_share_no_prompt_or_id(built_in):
     workload, tasks = built_in
     requests = [request for task in tasks for request in task]
     sizes = len(workload.warmup), len(workload.search), len(workload.confirm)
-    assert sizes == (3, 18, 72 if workload.name == "coding" else 48)
+    least = (3, 18, 48) if workload.name == "long-context" else (3, 128, 256)
+    assert len(tasks) == sum(sizes)
+    assert all(size >= wanted for size, wanted in zip(sizes, least, strict=True))
     assert len({request.id for request in requests}) == len(requests)
     assert len({json.dumps(request.messages) for request in requests}) == len(requests)
 
@@ -56,15 +59,26 @@ def test_no_two_tasks_share_a_long_passage(built_in):
             assert owners.setdefault(hash(tuple(words[at : at + 40])), number) == number, words[at : at + 40]
 
 
+def hashed(tasks):
+    text = json.dumps([body_of(request) for task in tasks for request in task])
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
 def test_prompts_are_those_of_this_version(built_in):
     workload, tasks = built_in
-    text = json.dumps([body_of(request) for task in tasks for request in task])
-    assert hashlib.sha256(text.encode()).hexdigest()[:12] == CONTENT[workload.name]
+    assert hashed(tasks) == CONTENT[workload.name]
+
+
+def test_the_prompts_of_the_first_release_lead_their_sets_under_the_same_digest(built_in):
+    workload, _ = built_in
+    confirm = workload.confirm[: workload.nightly_tasks]
+    assert hashed([*workload.warmup, *workload.search[:18], *confirm]) == FIRST_RELEASE[workload.name]
+    assert workload.digest == hashlib.sha256(f"{workload.name} 1".encode()).hexdigest()
 
 
 @pytest.mark.parametrize("session_tokens", [700, 2048, 8192, 250_000])
 def test_a_session_ends_near_its_size_and_not_over(session_tokens):
-    sessions = load_workload("coding", session_tokens=session_tokens).search[2::3]
+    sessions = load_workload("coding", session_tokens=session_tokens).search[2:18:3]
     for history, first, last in sessions:
         assert (history.timed, history.max_tokens, first.timed, last.timed) == (False, 8, True, True)
         assert 0.85 * session_tokens - 250 < prompt_characters(last) / 3 + last.max_tokens <= session_tokens

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from tuner.core.errors import BadInput, suggest
@@ -25,7 +26,14 @@ BUILT_IN = {
     "long-context": "Questions on code bases and documents of 20K tokens and more",
 }
 VERSION = 1  # raise it when a built-in prompt changes, so that stored results are not compared with new ones
-SEARCH_TASKS = 18
+# The tasks of each set by number, in the stretches in which they were added. Stored studies and nightly histories know
+# a task by its place in its set, so a set only ever grows at its end.
+SETS = {
+    "coding": ([range(18), range(90, 201)], [range(18, 90), range(201, 387)]),
+    "chat": ([range(18), range(66, 177)], [range(18, 66), range(177, 387)]),
+    "json": ([range(18), range(66, 176)], [range(18, 66), range(176, 384)]),
+    "long-context": ([range(18)], [range(18, 66)]),
+}
 SESSION_TOKENS = 8192
 
 
@@ -33,26 +41,27 @@ def load_workload(reference: str, *, session_tokens: int = SESSION_TOKENS) -> Wo
     """From a built-in's name or a path. `session_tokens` is the size at which an agent's session ends."""
     if reference not in BUILT_IN:
         return _from_user(_path(reference))
-    tasks, mix = _built_in(reference, session_tokens)
+    make, mix = _built_in(reference, session_tokens)
+    search, confirm = (LazyTasks(make, tuple(chain(*stretches))) for stretches in SETS[reference])
     digest = _digest(f"{reference} {VERSION}")
-    return Workload(reference, digest, warmup(), tasks[:SEARCH_TASKS], tasks[SEARCH_TASKS:], mix)
+    return Workload(reference, digest, warmup(), search, confirm, mix, nightly_tasks=len(SETS[reference][1][0]))
 
 
 def tasks_in_order(reference: str) -> tuple[Sequence[Task], tuple[str, ...]]:
     """Every task before the split into sets, and the notes on reading them."""
     if reference in BUILT_IN:
-        return _built_in(reference, SESSION_TOKENS)[0], ()
+        return LazyTasks(_built_in(reference, SESSION_TOKENS)[0], range(sum(map(len, chain(*SETS[reference]))))), ()
     source = read_source(_path(reference))
     return source.tasks, source.notes
 
 
-def _built_in(name: str, session_tokens: int) -> tuple[LazyTasks, int]:
-    """The tasks and their mix."""
+def _built_in(name: str, session_tokens: int) -> tuple[Callable[[int], Task], int]:
+    """What makes a task from its number, and the mix."""
     return {
-        "coding": (LazyTasks(partial(coding_task, session_tokens=session_tokens), range(90)), 3),
-        "chat": (LazyTasks(chat_task, range(66)), 3),
-        "json": (LazyTasks(json_task, range(66)), 2),
-        "long-context": (LazyTasks(long_context_task, range(66)), 2),
+        "coding": (partial(coding_task, session_tokens=session_tokens), 3),
+        "chat": (chat_task, 3),
+        "json": (json_task, 2),
+        "long-context": (long_context_task, 2),
     }[name]
 
 

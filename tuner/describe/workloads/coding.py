@@ -6,11 +6,12 @@ from typing import Any
 
 from tuner.core.records import Request, Task
 from tuner.describe.workloads.composed_text import Composer
-from tuner.describe.workloads.material import material, message
+from tuner.describe.workloads.material import in_turn, listed, material, message
 from tuner.describe.workloads.tools import tool
 from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN, REPLY_TOKENS
 
 TURN_TOKENS = 128
+EDIT_PASSAGES = 3  # functions or types in composed code that is to be edited: about as long as the reply
 FILE_CHARACTERS = 9000  # of a file in a session's history: about 250 lines
 TEMPLATE_CHARACTERS = 400  # for a chat template's own instructions on calling tools
 
@@ -19,19 +20,43 @@ def coding_task(number: int, session_tokens: int) -> Task:
     index, kind = divmod(number, 3)
     if kind == 2:
         return _session(index, session_tokens)
-    if kind == 0:
-        name, prompt = "fresh", material("coding")["fresh"][index]
-    else:
-        edit = material("coding")["edit"][index]
-        name, prompt = "edit", f"{edit['ask']}\n\n```{edit['language']}\n{edit['code']}```"
+    name, prompt = ("fresh", _fresh(index)) if kind == 0 else ("edit", _edit(index))
     return (Request(f"coding/{name}-{index}", name, (message("user", prompt),), REPLY_TOKENS),)
+
+
+def _fresh(index: int) -> str:
+    written, parts = material("coding")["fresh"], material("programming")
+    if index < len(written):
+        return str(written[index])
+    form: str = in_turn(parts["forms"], index)
+    problem = listed(parts["problems"])[index - len(written)]
+    return form.format(problem=problem, language=in_turn(parts["languages"], index))
+
+
+def _edit(index: int) -> str:
+    written, parts = material("coding")["edit"], material("programming")
+    if index < len(written):
+        ask, language, code = (written[index][key] for key in ("ask", "language", "code"))
+    else:
+        ask, (rule, language) = in_turn(parts["edits"], index), in_turn(list(parts["fences"].items()), index)
+        composer = Composer(f"edit-{index}")
+        code = "\n\n".join(composer.passage(rule) for _ in range(EDIT_PASSAGES)) + "\n"
+    return f"{ask}\n\n```{language}\n{code}```"
+
+
+def _script(index: int) -> Mapping[str, str]:
+    written, parts = material("agent")["session"], material("programming")
+    if index < len(written):
+        return dict(written[index])
+    project, path, issue, finding, code = parts["bugs"][index - len(written)]
+    story = {"project": project, "issue": issue, "finding": finding, "then": in_turn(parts["requests"], index)}
+    return story | {"path": f"src/{path}", "code": code + "\n"}
 
 
 def _session(index: int, session_tokens: int) -> Task:
     """The assistant's turns are scripted, so that every config sees the same prompts whatever it replied."""
-    data = material("agent")
-    script = data["session"][index]
-    fields = {"tools": [tool(signature) for signature in data["tools"]]}
+    script = _script(index)
+    fields = {"tools": [tool(signature) for signature in material("agent")["tools"]]}
     system = message("system", f"You maintain {script['project']}. Explain each finding, then act.")
     issue = message("user", script["issue"])
     # Agents append such reminders to tool results. Without one, a model only calls the next tool: too short to time.

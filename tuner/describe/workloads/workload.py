@@ -21,6 +21,7 @@ class Workload:
     mix: int  # every run of this many tasks, from the start of a set, holds each kind in its share
     notes: tuple[str, ...] = ()
     load: Load | None = None  # a log's own, if it tells one
+    nightly_tasks: int | None = None  # nights go round this many of `confirm`, so that a history outlasts its growth
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class LazyTasks(Sequence[Task]):
     """Tasks composed when they are asked for, since one session can run to a megabyte."""
 
     make: Callable[[int], Task]
-    numbers: range
+    numbers: Sequence[int]
 
     def __len__(self) -> int:
         return len(self.numbers)
