@@ -4,9 +4,12 @@ from urllib.parse import quote
 import pytest
 from ruamel.yaml import YAML
 
+from tests.support.made_up_study import LONG, store_study
 from tuner.core.errors import BadInput
 from tuner.core.records import Card
 from tuner.service.access import read_token
+from tuner.service.cards import is_meant_for
+from tuner.setup.settings import load_settings
 from tuner.store.member import Member
 
 TOKEN = "a-token-for-this-test"
@@ -50,13 +53,15 @@ def test_the_best_config_is_that_of_exactly_this_card_and_stands_during_a_rerun(
     assert answer["gpu"] == "NVIDIA GeForce RTX 3090"
     assert client.get(f"/api/studies/{quote(answer['study'])}").json()["recommended"] == answer["recommended"]
     assert best(gpu="3090ti").json()["study"] == "chat-ti"
-    assert "ngram-mod" in str(YAML(typ="safe").load(best(gpu="3090", format="helm").text))
+    assert "draft-mtp" in str(YAML(typ="safe").load(best(gpu="3090", format="helm").text))
     assert {best(gpu="4090").status_code, best(gpu="3090", workload="json").status_code} == {404}
 
     study = store.study("chat-ti")
     run = store.runs(study)[-1]
-    store.begin_run(study, run.kind, run.engine, run.card, run.info)
-    assert [one["verdict"] for one in client.get("/api/studies").json()] == ["improved", "unfinished"]
+    rerun = store.begin_run(study, run.kind, run.engine, run.card, run.info)
+    assert best(gpu="3090ti").json()["recommended"] == answer["recommended"]
+    store.end_run(rerun, None)  # as a cancel does
+    assert [one["verdict"] for one in client.get("/api/studies").json()] == ["improved", "improved"]
     assert best(gpu="3090ti").json()["recommended"] == answer["recommended"]
 
 
@@ -105,3 +110,39 @@ def test_any_address_but_loopback_needs_a_token(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_TOKEN", "tiny")
     with pytest.raises(BadInput, match="16 or more"):
         read_token(None, "gpu-box")
+
+
+def test_a_study_and_a_row_can_be_named_and_a_replay_is_served_only_by_name(serving, store):
+    card, client = Card("NVIDIA GeForce RTX 3090 Ti", 24_576), serving()
+    store_study(store, "replay", count=4, card=card, model="model", workload="/w/chat.jsonl", replay=True)
+    assert client.get("/api/best?gpu=3090ti").json()["study"] == "chat-ti"
+    assert client.get("/api/best?gpu=3090ti&study=replay").json()["replay"] is True
+    values = client.get("/api/best?study=chat-ti&row=2&format=helm")
+    assert YAML(typ="safe").load(values.text)["args"] == list(LONG.argv)
+    assert values.headers["Content-Disposition"] == 'attachment; filename="values.yaml"'
+    wrong = ("study=none", "study=chat-ti&gpu=4090", "study=chat-ti&row=9", "")
+    assert [client.get(f"/api/best?{query}").status_code for query in wrong] == [404, 404, 422, 409]
+
+
+def test_a_waiting_job_says_why(serving, store):
+    client = serving(offers=["5090m-mtp"])
+    assert "No worker is running" in client.post("/api/jobs", json={"offer": "5090m-mtp"}).json()["waiting"]
+    with Member(store.database, Card("NVIDIA GeForce RTX 3090", 24_576), offers=None):
+        why = client.get("/api/jobs/1").json()["waiting"]
+    assert "needs the device 5090m, and the workers have only: NVIDIA GeForce RTX 3090" in why
+
+
+@pytest.mark.parametrize(
+    ("study", "options", "suited"),
+    [
+        ("qwen-mtp", {}, ["large"]),
+        (None, {"command": "llama-server -m a.gguf -ngl 99"}, ["small", "large"]),
+        (None, {"command": "llama-server -m a.gguf --device none"}, ["cpu"]),
+        (None, {"command": "llama-server -m a.gguf -ngl 99", "gpu": "cpu"}, ["cpu"]),
+        (None, {"command": "llama-server -m a.gguf"}, ["cpu", "small", "large"]),
+    ],
+)
+def test_a_study_goes_only_to_a_device_that_it_is_meant_for(study, options, suited):
+    cards = [Card("cpu", 128_000, is_cpu=True), Card("small", 8192), Card("large", 24_564)]
+    settings = load_settings(study, options, default_file=False)
+    assert [card.name for card in cards if is_meant_for(settings, card)] == suited

@@ -51,7 +51,7 @@ def run(settings: "Settings", *, yes: bool, as_json: bool) -> "Result":
         say("Interrupted. Every finished trial is stored, and the same command resumes the study.")
         raise
     say("")
-    show(result, as_json=as_json)
+    show(result, settings.storage, as_json=as_json)
     if result.recommended is None:
         raise typer.Exit(BAD_NEWS)
     return result

@@ -1,6 +1,7 @@
 """tuner report"""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -60,14 +61,17 @@ def report(
         texts[STDOUT] = render_markdown(result, nights)
     deliver(texts)
     if as_json or not texts:
-        show(result, as_json=as_json)
+        show(result, storage, as_json=as_json, in_full=True)
 
 
-def show(result: "Result", *, as_json: bool) -> None:
+def show(result: "Result", storage: str | None, *, as_json: bool, in_full: bool = False) -> None:
     from tuner.deliver.report.document import study_document
     from tuner.deliver.report.terminal import print_result
 
     if as_json:
         print_json(study_document(result))
-    else:
-        print_result(result)
+    elif storage in (None, os.environ.get("TUNER_STORAGE")):
+        print_result(result, in_full=in_full)
+    else:  # a server's URL may hold a password
+        shown = "URL" if "://" in str(storage) and not str(storage).startswith("sqlite") else str(storage)
+        print_result(result, in_full=in_full, options=("--storage", shown))

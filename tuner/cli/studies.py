@@ -32,6 +32,7 @@ def studies(
                 "model": one.run.info.model,
                 "workload": one.run.info.workload,
                 "replay": one.run.info.replay,
+                "demo": not one.run.info.is_own,
                 "verdict": one.verdict,
                 "trials": len(one.trials),
                 "recommended": one.recommended and config_document(one.recommended),
@@ -47,6 +48,5 @@ def studies(
         summary = (
             (label(best.config.knobs, one.own_knobs), wording.speed(best.figures.decode_tokens_per_s)) if best else ()
         )
-        card = one.run.card.name + " (replay)" * one.run.info.replay
-        rows.append((card, one.study.name, str(len(one.trials)), one.verdict, *summary))
+        rows.append((wording.device(one.run), one.study.name, str(len(one.trials)), wording.verdict(one), *summary))
     return print_table(("GPU", "Study", "Trials", "Verdict", "Best config", "Decode t/s"), rows)

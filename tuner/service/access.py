@@ -10,11 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from fastapi import Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 
 from tuner.core.errors import BadInput
 from tuner.core.files import read_text
 from tuner.core.paths import at_home
+from tuner.service.pages import error_page
 
 TOKEN_VARIABLE = "TUNER_TOKEN"
 MIN_TOKEN_CHARACTERS = 16
@@ -50,7 +51,9 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
-def problem(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
+def problem(request: Request, status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    if "text/html" in request.headers.get("accept", ""):
+        return HTMLResponse(error_page(status, message), status, headers)
     return JSONResponse({"error": message}, status, headers)
 
 
@@ -67,19 +70,19 @@ def _refusal(request: Request, token: str | None) -> Response | None:
     headers = request.headers
     host = headers.get("host", "").lower()
     if token is None and not is_loopback(re.sub(r":\d+$", "", host)):
-        return problem(403, f"Without a token the service answers only as localhost. Set {TOKEN_VARIABLE}.")
+        return problem(request, 403, f"Without a token the service answers only as localhost. Set {TOKEN_VARIABLE}.")
     is_foreign = headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}")
     is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
     if is_foreign or (headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link):
-        return problem(403, "Pages of other origins cannot use this service.")
+        return problem(request, 403, "Pages of other origins cannot use this service.")
     is_open = token is None or request.scope["path"] == HEALTH_PATH
     if not is_open and not hmac.compare_digest(_presented(headers.get("authorization", "")), str(token).encode()):
         message = "Give the token: as 'Authorization: Bearer TOKEN', or in a browser as the password."
-        return problem(401, message, {"WWW-Authenticate": 'Basic realm="tuner: the password is the token"'})
+        return problem(request, 401, message, {"WWW-Authenticate": 'Basic realm="tuner: the password is the token"'})
     if "transfer-encoding" in headers:
-        return problem(411, "Send a Content-Length.")
+        return problem(request, 411, "Send a Content-Length.")
     if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        return problem(413, f"A request's body is at most {MAX_BODY_BYTES} bytes.")
+        return problem(request, 413, f"A request's body is at most {MAX_BODY_BYTES} bytes.")
     return None
 
 

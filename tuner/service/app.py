@@ -12,16 +12,17 @@ from starlette.exceptions import HTTPException
 
 from tuner.core.errors import BadInput, CannotRun, TunerError
 from tuner.service.access import HEALTH_PATH, guard, problem
-from tuner.service.desk import Desk
-from tuner.service.offers import Offer
+from tuner.service.jobs import Jobs
+from tuner.service.offers import OfferedStudy
 from tuner.service.pages import page_routes
+from tuner.service.results import Results
 from tuner.service.routes import api_routes
 from tuner.store.store import Store
 
 SHUTDOWN_S = 2  # for those who follow a job
 
 
-def create_app(store: Store, offers: Mapping[str, Offer], token: str | None) -> FastAPI:
+def create_app(store: Store, offers: Mapping[str, OfferedStudy], token: str | None) -> FastAPI:
     app = FastAPI(
         title="tuner",
         summary="Queue and follow studies, and fetch the best llama-server config for a GPU.",
@@ -29,10 +30,10 @@ def create_app(store: Store, offers: Mapping[str, Offer], token: str | None) -> 
         docs_url=None,  # both load their scripts from a CDN
         redoc_url=None,
     )
-    desk = Desk(store, offers)
+    jobs, results = Jobs(store, offers), Results(store)
     described_only = [Security(HTTPBearer(auto_error=False))] if token else []  # the guard does the checking
-    app.include_router(api_routes(desk), dependencies=described_only)
-    app.include_router(page_routes(desk))
+    app.include_router(api_routes(jobs, results), dependencies=described_only)
+    app.include_router(page_routes(jobs, results))
     app.middleware("http")(guard(token))
 
     @app.get(HEALTH_PATH)
@@ -41,17 +42,20 @@ def create_app(store: Store, offers: Mapping[str, Offer], token: str | None) -> 
         return "ok"
 
     @app.exception_handler(TunerError)
-    def explained(_: Request, error: TunerError) -> Response:
-        return problem(422 if isinstance(error, BadInput) else 503, str(error))
+    def explained(request: Request, error: TunerError) -> Response:
+        return problem(request, 422 if isinstance(error, BadInput) else 503, str(error))
 
     @app.exception_handler(HTTPException)
-    def refused(_: Request, error: HTTPException) -> Response:
-        return problem(error.status_code, error.detail)
+    def refused(request: Request, error: HTTPException) -> Response:
+        message = "Nothing is at this address." if error.detail == "Not Found" else error.detail
+        return problem(request, error.status_code, message)
 
     @app.exception_handler(RequestValidationError)
-    def invalid(_: Request, error: RequestValidationError) -> Response:
+    def invalid(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return problem(422, f"{'.'.join(map(str, first['loc']))}: {first['msg'].rstrip('.')}. See /openapi.json.")
+        return problem(
+            request, 422, f"{'.'.join(map(str, first['loc']))}: {first['msg'].rstrip('.')}. See /openapi.json."
+        )
 
     return app
 

@@ -1,9 +1,16 @@
 """Cards as callers name them. They may be on other machines, so an index means nothing here."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 
+from tuner.core.errors import TunerError
 from tuner.core.records import Card
 from tuner.machine.profiles import find_profile, is_name_of, is_short_for, profile_of
+from tuner.setup.prepare import read_source
+from tuner.setup.settings import Settings
+
+NOMINAL_SHARE = 0.95  # the driver reports a little under a card's nominal memory
 
 
 def cards_named(text: str, cards: Iterable[Card]) -> set[str]:
@@ -16,3 +23,24 @@ def cards_named(text: str, cards: Iterable[Card]) -> set[str]:
         or [card for card in known if is_short_for(text, card)]
     )
     return {card.name for card in matches}
+
+
+def is_meant_for(settings: Settings, card: Card) -> bool:
+    """Whether a study that is queued for no particular card may run on this one."""
+    if settings.gpu:
+        return not card.is_cpu if _is_address(settings.gpu) else bool(cards_named(settings.gpu, [card]))
+    if settings.preset:
+        sizes = [profile.total_mib for key in settings.preset.default_for if (profile := find_profile(key))]
+        return not card.is_cpu and card.total_mib >= NOMINAL_SHARE * min(sizes, default=0)
+    with suppress(TunerError):  # a command that cannot be read is reported once the job is taken
+        flags = read_source(settings).flags
+        if flags.get("--device") == "none":
+            return card.is_cpu
+        if "--device" in flags or flags.get("--n-gpu-layers", "0") != "0":
+            return not card.is_cpu
+    return True
+
+
+def _is_address(gpu: str) -> bool:
+    """An index, a UUID or an engine's own name for a device, or a list of devices: only their machine knows them."""
+    return bool(re.fullmatch(r"\d{1,2}|gpu-[\da-f-]+|(cuda|vulkan|rocm|sycl|mtl|rpc)\d+|.*,.*", gpu, re.IGNORECASE))

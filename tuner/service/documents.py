@@ -45,6 +45,8 @@ class JobDocument(BaseModel):
     message: str = Field(description="Why it failed.")
     workers: list[str]
     progress: Event | None = Field(description="The latest event.")
+    trials: int = Field(description="The stored trials of its study, those of earlier jobs included.")
+    waiting: str = Field(description="Why no worker has it, while it is open.")
     queued_at: float
     ended_at: float | None
 
@@ -54,6 +56,7 @@ class StudyDocument(BaseModel):
     gpu: str
     model: str
     workload: str
+    replay: bool
     verdict: Verdict
     trials: int
     recommended: dict[str, Any] | None = Field(description="A config, as in 'tuner report --json'.")

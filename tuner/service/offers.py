@@ -9,18 +9,18 @@ from tuner.setup.settings import Settings, load_settings
 
 
 @dataclass(frozen=True)
-class Offer:
+class OfferedStudy:
     name: str
     location: str  # a preset, or a file's absolute path
     settings: Settings
 
 
-def load_offers(studies: Sequence[str]) -> dict[str, Offer]:
-    offers: dict[str, Offer] = {}
+def load_offers(studies: Sequence[str]) -> dict[str, OfferedStudy]:
+    offers: dict[str, OfferedStudy] = {}
     for study in studies:
         settings, path = load_settings(study), at_home(study)
         location = str(path.absolute()) if path.is_file() else study
-        offer = Offer(settings.name or (path.stem if path.is_file() else study), location, settings)
+        offer = OfferedStudy(settings.name or (path.stem if path.is_file() else study), location, settings)
         if (other := offers.setdefault(offer.name, offer)).location != location:
             raise BadInput(
                 f"{other.location} and {location} would both be offered as '{offer.name}'.",

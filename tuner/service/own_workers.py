@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager
 
 from tuner.machine.select import attached_gpus, select_gpu
 from tuner.service.access import TOKEN_VARIABLE
-from tuner.service.offers import Offer
+from tuner.service.offers import OfferedStudy
 
 RESTART_S = 5
 
 
-def default_gpus(offers: Iterable[Offer]) -> list[str]:
+def default_gpus(offers: Iterable[OfferedStudy]) -> list[str]:
     """Every attached card, or with none, the processor if a study asks for it."""
     cards = [gpu.card.uuid for gpu in attached_gpus() if gpu.card.uuid]
     return cards or ["cpu"] * any((offer.settings.gpu or "").lower() == "cpu" for offer in offers)

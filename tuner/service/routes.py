@@ -8,21 +8,23 @@ from fastapi import APIRouter, HTTPException, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from tuner import api
+from tuner.deliver.export.formats import FORMATS
 from tuner.deliver.report.document import config_document, study_document
-from tuner.service.desk import Desk
 from tuner.service.documents import JobDocument, OfferDocument, Order, Problem, StudyDocument, WorkerDocument
-from tuner.service.shelf import subject
+from tuner.service.jobs import Jobs
+from tuner.service.results import Results, subject
 from tuner.store.queue import OPEN, Event, State
-from tuner.study.result import Result
+from tuner.study.result import Result, Row
 
 MAX_ID = 2**31 - 1
 FOLLOW_S = 0.5
-YAML = "application/yaml"
+ALREADY_QUEUED: dict[int | str, dict[str, Any]] = {200: {"model": JobDocument, "description": "Already queued"}}
+AS_FILES: dict[int | str, dict[str, Any]] = {200: {"content": {one.media_type: {} for one in FORMATS.values()}}}
 
 JobId = Annotated[int, Path(ge=1, le=MAX_ID)]
 
 
-def api_routes(desk: Desk) -> APIRouter:
+def api_routes(jobs: Jobs, results: Results) -> APIRouter:
     router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, 503: {"model": Problem}})
 
     @router.get("/offers")
@@ -36,91 +38,108 @@ def api_routes(desk: Desk) -> APIRouter:
                 budget_s=offer.settings.budget,
                 trials=offer.settings.trials,
             )
-            for name, offer in desk.offers.items()
+            for name, offer in jobs.offers.items()
         ]
 
     @router.get("/workers")
     def workers() -> list[WorkerDocument]:
         """The living workers and their cards."""
-        return [WorkerDocument(name=one.name, gpu=one.card.name, job=one.job_id) for one in desk.queue.living()]
+        return [WorkerDocument(name=one.name, gpu=one.card.name, job=one.job_id) for one in jobs.queue.living()]
 
-    @router.get("/jobs")
-    def jobs() -> list[JobDocument]:
+    @router.get("/jobs", name="jobs")
+    def listed_jobs() -> list[JobDocument]:
         """The open jobs and the latest that ended, the newest first."""
-        return desk.jobs()
+        return jobs.listed()
 
-    @router.post("/jobs", status_code=201, responses={200: {"model": JobDocument, "description": "Already queued"}})
+    @router.post("/jobs", status_code=201, responses=ALREADY_QUEUED)
     def queue(order: Order, response: Response) -> JobDocument:
         """Queue a study. One that has run before is resumed."""
-        job, is_new = desk.order(order)
+        job, is_new = jobs.add(order)
         response.status_code = 201 if is_new else 200
         return job
 
     @router.get("/jobs/{id}")
     def job(id: JobId) -> JobDocument:
-        return desk.job(id)
+        return jobs.get(id)
 
     @router.get("/jobs/{id}/events")
     def events(id: JobId, after: Annotated[int, Query(ge=0, le=MAX_ID)] = 0) -> list[Event]:
         """A job's progress. Pass the last id that you have as `after`."""
-        return desk.queue.progress(desk.job(id).id, after=after)
+        return jobs.queue.progress(jobs.get(id).id, after=after)
 
     @router.get("/jobs/{id}/follow", response_class=StreamingResponse, responses={200: {"content": {"text/plain": {}}}})
     def follow(id: JobId) -> StreamingResponse:
         """A job's progress as lines of text, as it happens. The last line is the state in which it ended."""
-        return StreamingResponse(_lines(desk, desk.job(id).id), media_type="text/plain")
+        return StreamingResponse(_lines(jobs, jobs.get(id).id), media_type="text/plain")
 
     @router.post("/jobs/{id}/cancel")
     def cancel(id: JobId) -> JobDocument:
         """Stop a job and its servers. Finished trials are kept."""
-        desk.queue.end(id, State.CANCELLED)
-        return desk.job(id)
+        jobs.queue.end(id, State.CANCELLED)
+        return jobs.get(id)
+
+    @router.post("/jobs/{id}/resume", status_code=201, responses=ALREADY_QUEUED)
+    def resume(id: JobId, response: Response) -> JobDocument:
+        """Queue a job again, as it was ordered. Its study goes on from the trials that it has."""
+        job, is_new = jobs.resume(id)
+        response.status_code = 201 if is_new else 200
+        return job
 
     @router.get("/studies")
     def studies() -> list[StudyDocument]:
         """The stored studies of all GPUs."""
-        return [_summary(entry.latest) for entry in desk.shelf.entries()]
+        return [_summary(result, result.recommended) for result in results.listed()]
 
     @router.get("/studies/{name:path}")
     def study(name: str) -> dict[str, Any]:
         """A study, as 'tuner report --json' prints it."""
-        return {"schema": 1, **study_document(desk.result(name))}
+        return {"schema": 1, **study_document(results.named(name))}
 
-    @router.get("/best", response_model=StudyDocument, responses={200: {"content": {YAML: {}}}})
+    @router.get("/best", response_model=StudyDocument, responses=AS_FILES)
     def best(
-        gpu: str, model: str | None = None, workload: str | None = None, format: Literal["json", "helm"] = "json"
+        study: str | None = None,
+        gpu: str | None = None,
+        model: str | None = None,
+        workload: str | None = None,
+        row: int | None = None,
+        format: Literal["json", "helm", "compose", "command", "ini"] = "json",
     ) -> StudyDocument | Response:
-        """The latest confirmed recommendation. `model` and `workload` may be left out where there is only one."""
-        found = desk.shelf.best(gpu, model, workload)
+        """The confirmed recommendation of a `study`, or of the latest that fits the rest. `row` picks another."""
+        found = results.best(study, gpu, model, workload)
         if not found:
             raise HTTPException(404, "No study has a recommendation for that. See /api/studies.")
         if len(found) > 1:
-            choices = "; ".join(", ".join(subject(result)) for result in found)
-            raise HTTPException(409, f"Several studies fit. Give the gpu, model and workload of one: {choices}.")
-        return _summary(found[0]) if format == "json" else Response(api.export(found[0], format), media_type=YAML)
+            choices = "; ".join(f"{result.study.name} ({', '.join(subject(result))})" for result in found)
+            raise HTTPException(409, f"Several studies fit. Give the study, or its gpu, model and workload: {choices}.")
+        if format == "json":
+            return _summary(found[0], found[0].chosen(row))
+        named = {"Content-Disposition": f'attachment; filename="{FORMATS[format].file_name}"'}
+        text = api.export(found[0], format, row=row).encode(errors="surrogateescape")
+        return Response(text, media_type=FORMATS[format].media_type, headers=named)
 
     return router
 
 
-def _summary(result: Result) -> StudyDocument:
+def _summary(result: Result, row: Row | None) -> StudyDocument:
     gpu, model, workload = subject(result)
     return StudyDocument(
         study=result.study.name,
         gpu=gpu,
         model=model,
         workload=workload,
+        replay=result.run.info.replay,
         verdict=result.verdict,
         trials=len(result.trials),
-        recommended=config_document(result.recommended) if result.recommended else None,
+        recommended=config_document(row) if row else None,
     )
 
 
-def _lines(desk: Desk, job_id: int) -> Iterator[str]:
+def _lines(jobs: Jobs, job_id: int) -> Iterator[str]:
     """Yields at every look, if only nothing, so that a reader who has left is noticed."""
     after = 0
     while True:
-        state = desk.job(job_id).state
-        fresh = desk.queue.progress(job_id, after=after)
+        state = jobs.get(job_id).state
+        fresh = jobs.queue.progress(job_id, after=after)
         after = fresh[-1].id if fresh else after
         yield "".join(f"{event.worker}: {event.message}\n" for event in fresh)
         if state not in OPEN:

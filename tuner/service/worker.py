@@ -20,7 +20,8 @@ from tuner.describe.flags import known_flags
 from tuner.machine.select import hold, select_gpu
 from tuner.search.proposals import load_optuna
 from tuner.search.samplers import find_sampler
-from tuner.service.offers import Offer
+from tuner.service.cards import is_meant_for
+from tuner.service.offers import OfferedStudy
 from tuner.setup.prepare import prepared, with_preset
 from tuner.setup.progress import Consent, Progress
 from tuner.setup.settings import Settings, load_settings
@@ -46,7 +47,7 @@ class Worker:
         self,
         store: Store,
         gpu: str | None,
-        offers: Mapping[str, Offer],
+        offers: Mapping[str, OfferedStudy],
         *,
         overrides: Mapping[str, str | None],
         consent: Consent,
@@ -112,8 +113,9 @@ class Worker:
             return False
         if job.gpu is None:
             with suppress(TunerError):  # a file that cannot be read is reported once the job is taken
-                wanted = load_settings(self._location(job)).gpu
-                if wanted and not _is_attached(wanted, self._card):
+                settings = load_settings(self._location(job))
+                wanted = settings.gpu
+                if not (_is_attached(wanted, self._card) if wanted else is_meant_for(settings, self._card)):
                     self._refused.add(job.id)
         return job.id not in self._refused
 

@@ -29,6 +29,7 @@ class Row:
     proved_context_tokens: int = 0  # the deepest that it was seen to decode from
     proof: Proof | None = None
     quality: Quality | None = None
+    timed_memory_mib: float = 0  # the peak on the workload; that of `figures` includes the fill of the context
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,10 @@ class Result:
 
 
 def load_result(store: Store, study: Study, run: Run | None = None) -> Result:
-    """As of its latest run, or of the one given."""
+    """As of its last finished run, or of the one given."""
     runs = [run for run in store.runs(study) if run.kind == OPTIMIZE]
-    run, trials = run or runs[-1], store.trials(study)
+    run = run or next((one for one in reversed(runs) if one.conclusion), runs[-1])
+    trials = store.trials(study)
     checks = store.launches(run.id)
     if run.conclusion:
         conclusion = Conclusion.model_validate(run.conclusion)
@@ -171,6 +173,7 @@ def make_row(
         confirmed=confirmed,
         speedup=paired(arm, own) if own and arm is not own else None,
         proved_context_tokens=deepest,
+        timed_memory_mib=max(launch.peak_memory_mib for launch in arm),
         quality=conclusion.quality.get(str(config.knobs["kv_type"])),
     )
     return _with_proof(row, proof)
@@ -192,6 +195,7 @@ def _stepped_down(row: Row, argv: Argv, context_tokens: int, conclusion: Conclus
         config=replace(row.config, argv=argv, knobs={**row.config.knobs, "context": context_tokens}),
         figures=replace(row.figures, context_tokens=context_tokens, peak_memory_mib=0),
         proved_context_tokens=0,
+        timed_memory_mib=0,
     )
     return _with_proof(smaller, conclusion.proof(argv))
 

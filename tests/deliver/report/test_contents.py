@@ -5,6 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.made_up_study import OOM, OWN, config, failed
+from tuner import api
 from tuner.core.records import Outcome
 from tuner.deliver.report.csv import render_csv
 from tuner.deliver.report.effects import Tried, by_draft_length, effects, searched
@@ -28,7 +29,7 @@ main: fetching with --hf-token hf_privateprivateprivate
 
 def test_the_knobs_that_made_the_speeds_are_found_in_their_order(made_up):
     found = {effect.knob: effect for effect in effects(searched(made_up(count=60)).tried)}
-    assert list(found)[:3] == ["draft_max", "speculation", "kv_type"]
+    assert list(found)[:3] == ["speculation", "draft_max", "kv_type"]
     assert found["draft_max"].best in (3, 4) and found["draft_max"].worst == 16
     assert found["kv_type"].ratio == pytest.approx(1.14, abs=0.02)
     assert found["threads"].ratio < 1.03
@@ -88,3 +89,15 @@ def test_an_unfinished_studys_front_keeps_the_quickest_at_each_context(made_up):
         quickest[row.config.knobs["kv_type"]] = row.config.knobs.get("draft_max")
     assert quickest.keys() == {"f16", "q8_0", "q4_0"} and set(quickest.values()) <= {2, 3, 4, 6}
     assert result.baseline.config == OWN
+
+
+def test_the_type_of_the_fastest_trial_is_never_called_the_worst():
+    gains = {"ngram-mod": (1.5, 0.5, 0.5, 0.6), "mtp": (1.2, 1.1), "none": (1,)}
+    tried = [Tried({"speculation": name}, gain) for name, its in gains.items() for gain in its]
+    assert [(one.best, one.worst, one.ratio) for one in effects(tried)] == [("ngram-mod", "none", pytest.approx(1.5))]
+
+
+@pytest.mark.parametrize("render", [render_page, render_markdown, lambda result: api.export(result, "helm")])
+def test_a_replay_is_marked_and_claims_no_launch(made_up, render):
+    text = render(made_up(replay=True))
+    assert "Replay of a recording" in text and "fresh launches" not in text and "Measured" not in text

@@ -64,8 +64,8 @@ class Exported:
         return self.measured is not None and self.measured.result.run.card.is_cpu
 
 
-def of_result(result: Result, row: int | None = None) -> Exported:
-    info, chosen = result.run.info, result.chosen(row)
+def of_row(result: Result, chosen: Row) -> Exported:
+    info = result.run.info
     return Exported(
         argv=chosen.config.argv,
         env=info.env,

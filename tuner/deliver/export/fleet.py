@@ -1,6 +1,7 @@
 """One file for each GPU, from several studies."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from tuner.core.errors import BadInput
 from tuner.deliver.export.formats import export, find_format
@@ -27,7 +28,7 @@ def files_by_gpu(results: Sequence[Result], format: str, *, key: str | None = No
     for result in results:
         card = result.run.card
         gpu = "cpu" if card.is_cpu else product_label(card.name).lower()
-        name = f"{'values' if format == 'helm' else format}-{gpu}{find_format(format).suffix}"
+        name = f"{'values' if format == 'helm' else format}-{gpu}{PurePath(find_format(format).file_name).suffix}"
         if (other := studies.setdefault(name, result)).study != result.study:
             cause = f"The studies {other.study.name} and {result.study.name} would both be written to {name}."
             raise BadInput(cause, "Name one study for each GPU.")

@@ -5,22 +5,24 @@ from dataclasses import dataclass
 
 from tuner.core.errors import BadInput, suggest
 from tuner.deliver.export import command, compose, document, helm, ini
-from tuner.deliver.export.exported import Exported, of_flags, of_result
+from tuner.deliver.export.exported import Exported, of_flags, of_row
 from tuner.study.result import Result
 
 
 @dataclass(frozen=True)
 class Format:
     render: Callable[[Exported], str]
-    suffix: str
+    title: str
+    file_name: str
+    media_type: str
 
 
 FORMATS = {
-    "helm": Format(helm.render, ".yaml"),
-    "compose": Format(compose.render, ".yaml"),
-    "command": Format(command.render, ".sh"),
-    "ini": Format(ini.render, ".ini"),
-    "json": Format(document.render, ".json"),
+    "command": Format(command.render, "Command", "llama-server.sh", "text/plain"),
+    "helm": Format(helm.render, "Helm", "values.yaml", "application/yaml"),
+    "compose": Format(compose.render, "Compose", "compose.yaml", "application/yaml"),
+    "ini": Format(ini.render, "Router preset", "models.ini", "text/plain"),
+    "json": Format(document.render, "JSON", "config.json", "application/json"),
 }
 
 
@@ -36,5 +38,5 @@ def export(source: Result | str, format: str, *, row: int | None = None, key: st
         raise BadInput("--row is a row of a stored study, and --flags takes the place of one.", "Give one of them.")
     if key is not None and format != "helm":
         raise BadInput(f"--key is a path in Helm values, and {format} has none.", "Leave it out.")
-    exported = of_flags(source) if isinstance(source, str) else of_result(source, row)
+    exported = of_flags(source) if isinstance(source, str) else of_row(source, source.chosen(row))
     return found.render(exported) if key is None else helm.render_at(exported, key)

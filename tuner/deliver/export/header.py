@@ -11,9 +11,9 @@ def header(exported: Exported, supplied: Container[str] = ()) -> list[str]:
     """`supplied` are the left-out flags that the format sets by itself."""
     lines = _measured(exported.measured) if exported.measured else ["These flags are as given: nothing was measured."]
     if missing := [name for name in exported.left_out if name not in supplied]:
-        lines.append(f"No part of a config, so add yours back: {', '.join(missing)}.")
+        lines.append(wording.add_back(missing))
     if replaced := [name for name in exported.left_out if name in supplied]:
-        lines.append(f"Set anew for the container, in place of yours: {', '.join(replaced)}.")
+        lines.append(f"The container has its own values for: {', '.join(replaced)}.")
     return lines
 
 
@@ -26,12 +26,13 @@ def _measured(measured: Measured) -> list[str]:
     result, row = measured.result, measured.row
     figures = row.figures
     lines = [
-        f"Study {result.study.name}: {wording.subject(result)}.",
+        f"Study {result.study.name}.",
+        f"{wording.subject(result)}, with {result.run.info.load}.",
         f"{'Replayed' if result.run.info.replay else 'Measured'} {wording.when(result.run.started_at)} "
         f"with {result.run.engine}.",
     ]
     if not row.confirmed:
-        return [*lines, "This config ran in the search, and is not confirmed."]
+        return [*lines, "This config ran once in the search, and its speed is not confirmed."]
     gain = f"{wording.ratio(row.speedup)} your config, " if row.speedup else ""
     own = "Your own config: " if result.baseline and row.config == result.baseline.config else ""
     return [

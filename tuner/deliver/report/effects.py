@@ -41,19 +41,25 @@ class Effect:
 
 
 def searched(result: Result) -> Search:
-    """The trials on the study's latest build, those that were stopped early as too slow included."""
-    own_argv = tuple(result.run.info.baseline_argv)
-    launches = [
-        launch
+    """The trials on the study's latest build, those that were stopped early as too slow included.
+
+    Machines drift, so a trial is compared only with a reference that was timed in the same run.
+    """
+    trials = [
+        (trial.run_id, launch)
         for trial in result.trials
         if (launch := trial.launch) and launch.engine == result.run.engine
         if trial.outcome in (Outcome.OK, Outcome.BEATEN)
     ]
-    own = next((launch for launch in launches if launch.config.argv == own_argv), None)
-    stride = max(math.ceil(len(launches) / MAX_TRIALS), 1)
-    gains = ((launch, speedup(launch, own or launches[0])) for launch in launches[::stride])
+    own_argv = result.run.info.baseline_argv
+    has_own = any(launch.config.argv == own_argv for _, launch in trials)
+    argv = own_argv if has_own or not trials else trials[0][1].config.argv
+    references = {run_id: launch for run_id, launch in trials if launch.config.argv == argv}
+    pairs = [(launch, references[run_id]) for run_id, launch in trials if run_id in references]
+    stride = max(math.ceil(len(pairs) / MAX_TRIALS), 1)
+    gains = ((launch, speedup(launch, reference)) for launch, reference in pairs[::stride])
     tried = tuple(Tried(launch.config.knobs, gain) for launch, gain in gains if gain)
-    return Search("your config" if own else "the first config that ran", tried, stride)
+    return Search("your config" if has_own else "the first config that ran", tried, stride)
 
 
 def by_draft_length(tried: Sequence[Tried]) -> dict[str, dict[int, list[float]]]:
@@ -68,7 +74,8 @@ def by_draft_length(tried: Sequence[Tried]) -> dict[str, dict[int, list[float]]]
 def effects(tried: Sequence[Tried]) -> list[Effect]:
     """One additive model of log speed, with a term for each value of each knob; the largest effect first.
 
-    Context is left out: it is solved from the other knobs, so it would take their credit.
+    Context is left out: it is solved from the other knobs, so it would take their credit. So is an effect that the
+    fastest trial contradicts. Types of speculation go by their fastest trials, since poor drafts say little of a type.
     """
     groups: dict[tuple[str, str], dict[Value, list[int]]] = {}
     for index, one in enumerate(tried):
@@ -94,7 +101,10 @@ def effects(tried: Sequence[Tried]) -> list[Effect]:
     found = []
     for (knob, scope), values in groups.items():
         term = {value: next(terms) for value in values}
-        worst, *_, best = sorted(term, key=term.__getitem__)
-        ratio = math.exp(term[best] - term[worst])
-        found.append(Effect(knob, scope, best, worst, ratio, sum(map(len, values.values()))))
+        fastest = {value: max(logs[index] for index in rows) for value, rows in values.items()}
+        score = fastest if knob == "speculation" else term
+        worst, *_, best = sorted(score, key=score.__getitem__)
+        if worst != max(fastest, key=fastest.__getitem__):
+            ratio = math.exp(score[best] - score[worst])
+            found.append(Effect(knob, scope, best, worst, ratio, sum(map(len, values.values()))))
     return sorted(found, key=lambda effect: -effect.ratio)

@@ -4,18 +4,29 @@ import base64
 import hashlib
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import jinja2
 
-from tuner.core.text import inert
+from tuner.core.errors import BadInput
+from tuner.core.text import inert, many
 from tuner.core.units import duration
-from tuner.deliver.report import excerpts, wording
+from tuner.deliver.export.exported import Exported, of_row
+from tuner.deliver.export.formats import FORMATS, Format
+from tuner.deliver.report import excerpts, summary, wording
 from tuner.deliver.report.effects import effects, searched
 from tuner.deliver.report.html_plots import draft_plot, front_plots, nights_plot
 from tuner.deliver.report.memory import GROUPS, OTHER, predicted_parts
 from tuner.study.nightly import Night
 from tuner.study.result import Result
+
+
+@dataclass(frozen=True)
+class ExportedFile:
+    format: Format
+    text: str = ""
+    refusal: str = ""  # why the format cannot hold this config
 
 
 def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
@@ -31,6 +42,8 @@ def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
     pages.filters |= {
         "thousands": "{:,.0f}".format,
         "percent": "{:.0%}".format,
+        "many": many,
+        "data_url": _data_url,
         "shell": shlex.join,
         "shareable": excerpts.shareable,
         "duration": duration,
@@ -41,8 +54,10 @@ def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
     return pages
 
 
-def render_page(result: Result, nights: Sequence[Night] = ()) -> str:
-    shown, search = wording.shown(result), searched(result)
+def render_page(result: Result, nights: Sequence[Night] = (), *, home: str = "") -> str:
+    """`home` is the address of a page to link back to."""
+    shown, search = wording.listed(result), searched(result)
+    exports = [(one, of_row(result, one.row)) for one in (*shown, *wording.listed_unconfirmed(result))]
     parts = predicted_parts(result, [one.row for one in shown])
     limit_mib = result.run.info.limit_mib or result.run.card.total_mib
     largest_mib = max([*(sum(one.values()) for one in parts), *(one.row.figures.peak_memory_mib for one in shown), 1])
@@ -53,7 +68,11 @@ def render_page(result: Result, nights: Sequence[Night] = ()) -> str:
         .render(
             result=result,
             wording=wording,
+            summary=summary,
+            home=home,
             shown=shown,
+            exports=[(one, [_file(config, format) for format in FORMATS.values()]) for one, config in exports],
+            variables=[f"{name}={value}" for _, config in exports[:1] for name, value in config.env.items()],
             front_plots=front_plots(shown),
             search=search,
             draft_plot=draft_plot(search),
@@ -70,6 +89,17 @@ def render_page(result: Result, nights: Sequence[Night] = ()) -> str:
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )
+
+
+def _file(config: Exported, format: Format) -> ExportedFile:
+    try:
+        return ExportedFile(format, format.render(config))
+    except BadInput as error:
+        return ExportedFile(format, refusal=str(error))
+
+
+def _data_url(text: str) -> str:
+    return f"data:application/octet-stream;base64,{base64.b64encode(text.encode(errors='surrogateescape')).decode()}"
 
 
 @cache

@@ -1,35 +1,33 @@
 """The page's plots."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tuner.core.records import Knobs
 from tuner.deliver.report import plot, wording
 from tuner.deliver.report.effects import Search, by_draft_length
 from tuner.deliver.report.plot import Line, Mark, Plot
-from tuner.deliver.report.wording import Shown
-from tuner.prove.figures import Figures
+from tuner.deliver.report.wording import ListedRow
 from tuner.study.nightly import Night, Status
 
 COLOURS = 6  # as many as the style sheet has
 MAX_WHISKER = 1.5  # times the largest value: a hopeless interval must not flatten the plot
 STATUS_COLOURS = {Status.REFERENCE: 0, Status.OK: 1, Status.NOISY: 2, Status.REGRESSION: 4, Status.FAILED: 4}
-FRONT_AXES: dict[str, tuple[str, Callable[[Figures], float]]] = {
-    "Memory": ("Peak memory, MiB", lambda figures: figures.peak_memory_mib),
-    "Context": ("Context, tokens", lambda figures: figures.context_tokens),
-    "Prefill": ("Prefill, tokens/s", lambda figures: figures.prefill_tokens_per_s.value),
-}
 
 
-def front_plots(shown: Sequence[Shown]) -> dict[str, Plot]:
+def front_plots(shown: Sequence[ListedRow]) -> dict[str, Plot]:
     """Decode speed against each thing that it is traded for; first the one over which the configs spread most."""
     if not shown:
         return {}
     speeds = [one.row.figures.decode_tokens_per_s for one in shown]
     top = min(max(speed.high for speed in speeds), MAX_WHISKER * max(speed.value for speed in speeds))
     plots, spread = {}, {}
-    for name, (title, of) in FRONT_AXES.items():
-        places = [of(one.row.figures) for one in shown]
+    axes: dict[str, tuple[str, Sequence[float]]] = {
+        "Memory": ("Peak memory, MiB", wording.peak_memories_mib(shown)),
+        "Context": ("Context, tokens", [one.row.figures.context_tokens for one in shown]),
+        "Prefill": ("Prefill, tokens/s", [one.row.figures.prefill_tokens_per_s.value for one in shown]),
+    }
+    for name, (title, places) in axes.items():
         marks = [
             Mark(
                 place,
@@ -43,7 +41,7 @@ def front_plots(shown: Sequence[Shown]) -> dict[str, Plot]:
             )
             for index, (one, place, speed) in enumerate(zip(shown, places, speeds, strict=True))
         ]
-        plots[name] = Plot(plot.across(title, places), plot.upward("Decode, tokens/s", [top]), marks[::-1])
+        plots[name] = Plot(plot.across(title, places), plot.upward("Decode, tokens/s", [top]), marks)
         spread[name] = min(places) / (max(places) or 1)
     return dict(sorted(plots.items(), key=lambda item: spread[item[0]]))
 
@@ -84,7 +82,7 @@ def nights_plot(nights: Sequence[Night]) -> Plot | None:
     """A night that served nothing lies at zero. Only nights of one config and workload are joined."""
     if not nights:
         return None
-    dates = [wording.when(night.started_at).split()[0] for night in nights]
+    dates = [wording.when(night.started_at)[5:10] for night in nights]
     marks = []
     joined: dict[str, list[tuple[float, float]]] = {}
     for place, night in enumerate(nights):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from tuner.core.text import inert
-from tuner.deliver.report import excerpts, wording
+from tuner.deliver.report import excerpts, summary, wording
 from tuner.deliver.report.effects import effects, searched
 from tuner.study.nightly import Night
 from tuner.study.result import Result
@@ -15,16 +15,20 @@ MAX_EFFECTS = 5
 
 def render_markdown(result: Result, nights: Sequence[Night] = ()) -> str:
     run = result.run
-    blocks = [f"## {text(wording.subject(result))}", f"**{text(excerpts.shareable(wording.headline(result)))}**"]
+    blocks = [f"## {text(wording.subject(result))}", f"**{text(excerpts.shareable(summary.headline(result)))}**"]
     if row := result.recommended:
-        blocks += [code(shlex.join(row.config.argv)), text(" ".join(wording.particulars(row)))]
-    if rows := wording.rows(result):
-        blocks += [table(wording.COLUMNS, rows), wording.provenance(result)]
+        if changed := summary.changed_flags(result, row):
+            blocks.append(table(summary.FLAG_COLUMNS, changed))
+        said = [summary.gain_over_no_speculation(result), *wording.particulars(row)]
+        blocks += [code(shlex.join(row.config.argv)), text(" ".join(said))]
+    if listed := wording.listed(result):
+        blocks.append(table(*wording.front_table(result, listed)))
+        blocks.append(text(f"{wording.provenance(result, listed)} {wording.ACCEPTED}"))
     if rows := wording.unconfirmed_rows(result):
         blocks += [table(wording.HELD, rows), wording.UNCONFIRMED]
     if found := effects(searched(result).tried)[:MAX_EFFECTS]:
         cells = ((wording.knob(one.knob, one.speculation), one.best, one.worst, f"{one.ratio:.2f}×") for one in found)
-        blocks += ["### Which flags mattered", table(("Knob", "Best", "Worst", "Ratio"), cells), wording.EFFECTS]
+        blocks += ["### Which flags mattered", table(("Setting", "Best", "Worst", "Ratio"), cells), wording.EFFECTS]
     if quality := wording.quality_rows(result):
         blocks += ["### KV cache quality", table(wording.QUALITY_COLUMNS, quality)]
     if failures := excerpts.failures(result):
@@ -37,7 +41,8 @@ def render_markdown(result: Result, nights: Sequence[Night] = ()) -> str:
         blocks += ["### Nightly history", table(wording.NIGHT_COLUMNS, wording.night_rows(nights))]
     if result.notes:
         blocks += ["### Notes", "\n".join(f"- {text(excerpts.shareable(note))}" for note in result.notes)]
-    blocks.append(text(f"{wording.tally(result)} Measured {wording.when(run.started_at)} with {run.engine}."))
+    taken = "Replayed" if run.info.replay else "Measured"
+    blocks.append(text(f"{wording.tally(result)} {taken} {wording.when(run.started_at)} with {run.engine}."))
     return "\n\n".join(blocks) + "\n"
 
 

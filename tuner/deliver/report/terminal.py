@@ -1,6 +1,7 @@
 """A study in the terminal."""
 
 import shlex
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -9,10 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.core.text import inert
-from tuner.deliver.report import wording
+from tuner.deliver.report import summary, wording
 from tuner.study.result import Result
 
 PIPED_WIDTH = 220  # a file or a pager gets one line for each row
+RESULT_WIDTH = 100
+MAX_WARNINGS = 3
 
 
 def console() -> Console:
@@ -21,13 +24,14 @@ def console() -> Console:
     return plain if plain.is_terminal else Console(markup=False, highlight=False, emoji=False, width=PIPED_WIDTH)
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], width: int | None = None) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True, padding=(0, 1, 0, 0))
     for column in columns:
-        table.add_column(column, overflow="fold")
+        is_whole = width is not None and column != "Config" and "Config" in columns and console().width >= width
+        table.add_column(column, overflow="fold", no_wrap=is_whole)
     for row in rows:
         table.add_row(*(Text(inert(cell)) for cell in row))
-    console().print(table)
+    console().print(table, width=width)
 
 
 def print_lines(*lines: str, style: str = "") -> None:
@@ -35,15 +39,48 @@ def print_lines(*lines: str, style: str = "") -> None:
         console().print(Text(inert(line), style=style), soft_wrap=True)
 
 
-def print_result(result: Result) -> None:
-    print_lines(f"{result.study.name}: {wording.subject(result)}", style="bold")
-    print_lines(wording.tally(result), *wording.failures(result), *result.notes, "")
-    if rows := wording.rows(result):
-        print_table(wording.COLUMNS, rows)
-        print_lines("Intervals are 95%. Accepted is of proposed / of generated tokens.", "", style="dim")
-    if rows := wording.unconfirmed_rows(result):
-        print_table(wording.HELD, rows)
-        print_lines(wording.UNCONFIRMED, "", style="dim")
+def print_result(result: Result, *, in_full: bool = False, options: Sequence[str] = ()) -> None:
+    """One screen, and with `in_full` all that it leaves out. `options` lead a further command to the same storage."""
+    _print_wrapped(f"{wording.subject(result)}; {result.run.engine}", "", style="dim")
+    _print_wrapped(summary.headline(result), style="bold")
+    if result.recommended and (changed := summary.changed_flags(result, result.recommended)):
+        print_lines("")
+        print_table(summary.FLAG_COLUMNS, changed, RESULT_WIDTH)
+    if gain := summary.gain_over_no_speculation(result):
+        _print_wrapped("", gain)
+    if listed := wording.listed(result):
+        print_lines("")
+        print_table(*wording.front_table(result, listed, brief=True), RESULT_WIDTH)
+        _print_wrapped(wording.provenance(result, listed), style="dim")
+    if command := summary.next_command(result):
+        print_lines("", f"Next: {shlex.join([*command, *options])}")
+    else:
+        print_lines("", "Next: run the same 'tuner optimize' again, which resumes the study.")
+    if in_full:
+        _print_details(result)
+        return
+    warnings = summary.warnings(result)[:MAX_WARNINGS]
+    _print_wrapped(*(f"Warning: {warning}" for warning in warnings), style="yellow")
+    if len(result.notes) > len(warnings) or wording.failures(result):
+        print_lines(f"More: {shlex.join(['tuner', 'report', result.study.name, *options])}", style="dim")
+
+
+def _print_details(result: Result) -> None:
     if row := result.recommended:
-        print_lines(*wording.particulars(row), "", shlex.join(row.config.argv), "")
-    print_lines(wording.headline(result), style="bold")
+        print_lines("", "The recommended config:", shlex.join(row.config.argv))
+        _print_wrapped(*wording.particulars(row))
+    if rows := wording.unconfirmed_rows(result):
+        print_lines("")
+        print_table(wording.HELD, rows, RESULT_WIDTH)
+        _print_wrapped(wording.UNCONFIRMED, style="dim")
+    _print_wrapped("", f"Study {result.study.name}: {wording.tally(result)}")
+    _print_wrapped(*(f"- {line}" for line in (*wording.failures(result), *result.notes)))
+
+
+def _print_wrapped(*paragraphs: str, style: str = "") -> None:
+    """A path or an option is never broken, so that it can be copied."""
+    width = min(console().width, RESULT_WIDTH)
+    for text in paragraphs:
+        indent = "  " * text.startswith("- ")
+        lines = textwrap.wrap(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        print_lines(*lines or [""], style=style)

@@ -8,16 +8,22 @@ from datetime import UTC, datetime
 from tuner.core.records import Knobs, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
-from tuner.deliver.report.excerpts import shareable
+from tuner.deliver.report.excerpts import HARMLESS, shareable
 from tuner.prove.proof import Check, Unchecked
 from tuner.setup.progress import label
+from tuner.store.run import Run
 from tuner.study.conclusion import Verdict
 from tuner.study.nightly import Night
 from tuner.study.result import Result, Row
 
 COLUMNS = ("#", "Config", "Speed-up", "Decode t/s", "Prefill t/s", "Accepted", "Context", "KV cache", "Peak MiB")
 HELD = ("#", "Config", "Context", "KV cache", "Peak MiB")
-UNCONFIRMED = "These ran in the search and hold more, but were not confirmed. 'tuner verify' proves one."
+BRIEF = ("#", "Config", "Speed-up", "Decode t/s", "Context", "KV cache", "Peak MiB")
+UNCONFIRMED = (
+    "These configs offer more context, a more precise cache or less memory. They ran once in the search, and their "
+    "speed was not confirmed."
+)
+ACCEPTED = "Accepted gives the accepted draft tokens as a share of those drafted, then of all generated tokens."
 FULL_SHARE = 0.9  # of a context, filled and decoded from, proves it
 QUALITY_COLUMNS = ("Cache type", "Against", "Depth, tokens", "Divergence, nats", "Same top token", "Facts recalled")
 NIGHT_COLUMNS = ("Night", "Status", "Decode t/s", "Prefill t/s", "Accepted", "Peak MiB", "Engine", "What changed")
@@ -29,17 +35,29 @@ CHECK_NAMES = {
     Check.OUTPUT: "the output under speculation",
     Check.KV_QUALITY: "the quality of the KV cache",
 }
+OUTCOMES = {
+    Outcome.OK: "completed",
+    Outcome.BEATEN: "stopped early as too slow",
+    Outcome.OUT_OF_MEMORY: "ran out of memory",
+    Outcome.CRASH: "crashed",
+    Outcome.HANG: "hung",
+    Outcome.REJECTED_FLAG: "had a flag rejected",
+    Outcome.WRONG_MODEL: "could not load a model",
+    Outcome.NOT_IN_EFFECT: "had a flag ignored",
+    Outcome.BAD_OUTPUT: "gave bad output",
+    Outcome.INTERRUPTED: "got interrupted",
+}
 KNOB_NAMES = {
     "speculation": "Type of speculation",
     "draft_max": "Longest draft",
     "draft_min": "Shortest draft",
-    "draft_p_min": "Least draft probability",
+    "draft_p_min": "Minimum draft probability",
     "cross_context": "Cross-context",
     "adaptive_depth": "Adaptive depth",
     "ngram_size": "N-gram size",
     "ngram_draft_max": "Longest n-gram draft",
     "ngram_draft_min": "Shortest n-gram draft",
-    "ngram_min_hits": "Least n-gram hits",
+    "ngram_min_hits": "Minimum n-gram hits",
     "batch": "Batch size",
     "ubatch": "Ubatch size",
     "kv_type": "KV cache type",
@@ -47,14 +65,13 @@ KNOB_NAMES = {
     "placement": "Placement",
 }
 EFFECTS = (
-    "From one additive fit of the search's log speeds to all knobs at once: the ratio is a knob's best value over its "
-    "worst, of those tried. It is not confirmed. Knobs that only changed together share their effect, and with few "
-    "trials a ratio under 1.15× may be noise."
+    "The ratio is the speed with the best value over that with the worst. Types of speculation are compared by their "
+    "fastest trials, and other settings by one fit to all trials. With few trials, a ratio under 1.15× may be noise."
 )
 
 
 @dataclass(frozen=True)
-class Shown:
+class ListedRow:
     number: str  # for --row; empty off the front
     name: str
     row: Row
@@ -80,9 +97,12 @@ def when(timestamp: float) -> str:
     return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def is_filled(row: Row) -> bool:
+    return row.proved_context_tokens >= FULL_SHARE * row.figures.context_tokens
+
+
 def context(row: Row) -> str:
-    tokens, proved = row.figures.context_tokens, row.proved_context_tokens
-    return f"{tokens:,}" + ("" if proved >= FULL_SHARE * tokens else f" (proved to {proved:,})")
+    return f"{row.figures.context_tokens:,}" + ("" if is_filled(row) else f" (proved to {row.proved_context_tokens:,})")
 
 
 def unchecked(left: Sequence[Unchecked]) -> str:
@@ -90,49 +110,71 @@ def unchecked(left: Sequence[Unchecked]) -> str:
     return f"this was not checked: {', '.join(dict.fromkeys(CHECK_NAMES[one.check] for one in left))}."
 
 
+def device(run: Run) -> str:
+    return run.card.name + (" (replay)" if run.info.replay else "" if run.info.is_own else " (demo)")
+
+
 def subject(result: Result) -> str:
     info = result.run.info
-    replayed = ", replayed from a recording" if info.replay else ""
-    return f"{info.model}, {info.workload} workload, on {result.run.card.name}{replayed}"
+    kind = "Replay of a recording: " if info.replay else "" if info.is_own else "Demo: "
+    return f"{kind}{info.model}, {info.workload} workload, on {result.run.card.name}"
 
 
-def headline(result: Result) -> str:
-    row = result.recommended
-    if result.verdict == Verdict.UNFINISHED:
-        return f"Unfinished after {many(len(result.trials), 'trial')}."
-    if row is None:
-        return f"Nothing fits. {result.reason}"
-    if result.verdict == Verdict.KEEP_CURRENT:
-        traded = any(one.speedup and one.speedup.low > 1 for one in result.front)
-        rival = "nothing with its context and cache precision" if traded else "nothing"
-        return f"Keep your current config: {rival} beat it beyond noise. {result.reason}".strip()
-    gain = f"{ratio(row.speedup)} your current config" if row.speedup else "the quickest config that holds"
-    if result.gain_over_no_speculation and result.no_speculation != result.baseline:
-        gain += f", and {ratio(result.gain_over_no_speculation)} no speculation"
-    tokens, proved = row.figures.context_tokens, row.proved_context_tokens
-    if proved < FULL_SHARE * tokens:
-        gain += f". Only {proved / tokens:.0%} of its context was proved: {proved:,} of {tokens:,} tokens"
-    return f"{result.reason} Recommended: {gain}.".strip()
+def verdict(result: Result) -> str:
+    return str(result.verdict)
 
 
-def shown(result: Result) -> list[Shown]:
+def add_back(names: Sequence[str]) -> str:
+    return f"Addresses and secrets are left out, so add yours back: {', '.join(names)}."
+
+
+def listed(result: Result) -> list[ListedRow]:
     """The front, numbered for --row, and under it the user's config and no speculation where they are not on it."""
     numbered = [(str(number), row) for number, row in enumerate(result.front, 1)]
     for row in (result.baseline, result.no_speculation):
         if row and all(row.config != other.config for _, other in numbered):
             numbered.append(("", row))
-    own = result.own_knobs
-    found = []
-    for number, row in numbered:
-        marks = _marks(result, row)
-        name = label(row.config.knobs, own) + "".join(f" ({mark})" for mark in marks)
-        found.append(Shown(number, f"{number}. {name}" if number else name, row, tuple(marks)))
-    return found
+    return [_listed(result, number, row) for number, row in numbered]
 
 
-def rows(result: Result) -> list[tuple[str, ...]]:
-    own = result.own_knobs
-    return [(one.number, *cells(one.row, own, one.marks)) for one in shown(result)]
+def listed_unconfirmed(result: Result) -> list[ListedRow]:
+    """Numbered on from the front."""
+    return [_listed(result, str(number), row) for number, row in enumerate(result.unconfirmed, len(result.front) + 1)]
+
+
+def _listed(result: Result, number: str, row: Row) -> ListedRow:
+    roles = {"recommended": result.recommended, "yours": result.baseline}
+    marks = tuple(mark for mark, other in roles.items() if other and other.config == row.config)
+    name = _marked(label(row.config.knobs, result.own_knobs), marks)
+    return ListedRow(number, f"{number}. {name}" if number else name, row, marks)
+
+
+def _marked(name: str, marks: Sequence[str]) -> str:
+    return f"{name} ({', '.join(marks)})" if marks else name
+
+
+def front_table(
+    result: Result, rows: Sequence[ListedRow], *, brief: bool = False
+) -> tuple[Sequence[str], list[list[str]]]:
+    """Its columns and its cells."""
+    columns, own = BRIEF if brief else COLUMNS, result.own_knobs
+    table = []
+    for one, memory_mib in zip(rows, peak_memories_mib(rows), strict=True):
+        figures = one.row.figures
+        named = dict(zip(COLUMNS, (one.number, *cells(one.row, own, one.marks)), strict=True))
+        named["Context"] = f"{figures.context_tokens:,}" + "*" * (not is_filled(one.row))
+        named["Peak MiB"] = f"{memory_mib:,.0f}" if memory_mib else ""
+        if brief:
+            named["Decode t/s"] = figure(figures.decode_tokens_per_s.value)
+            named["KV cache"] = str(one.row.config.knobs["kv_type"])
+        table.append([named[column] for column in columns])
+    return columns, table
+
+
+def peak_memories_mib(rows: Sequence[ListedRow]) -> list[float]:
+    """All taken alike: with the context filled where every row's was, and else on the workload."""
+    all_filled = all(is_filled(one.row) for one in rows)
+    return [one.row.figures.peak_memory_mib if all_filled else one.row.timed_memory_mib for one in rows]
 
 
 def unconfirmed_rows(result: Result) -> list[tuple[str, ...]]:
@@ -144,13 +186,15 @@ def unconfirmed_rows(result: Result) -> list[tuple[str, ...]]:
     ]
 
 
-def provenance(result: Result) -> str:
-    source = (
-        "These figures are the search's own, from one launch each, and the best of them are partly luck."
-        if result.verdict == Verdict.UNFINISHED
-        else "Confirmed on fresh launches, with prompts that the search never saw."
-    )
-    return f"{source} Intervals are 95%. Accepted is of proposed / of generated tokens."
+def provenance(result: Result, rows: Sequence[ListedRow]) -> str:
+    if result.verdict == Verdict.UNFINISHED:
+        source = "Not confirmed: these figures are from one launch each, and the best of them are partly luck."
+    elif result.run.info.replay:
+        source = "Replayed from recorded replies that the search never saw; nothing was launched."
+    else:
+        source = "Confirmed on fresh launches, with prompts that the search never saw."
+    unfilled = " *Not tested with the context full, so all memory is as the workload used it."
+    return f"{source} Intervals are 95%." + unfilled * (not all(is_filled(one.row) for one in rows))
 
 
 def knob(name: str, speculation: str) -> str:
@@ -190,7 +234,7 @@ def cells(row: Row, own: Knobs, marks: Sequence[str] = ()) -> tuple[str, ...]:
         f"{figures.acceptance:.0%} / {figures.accepted_of_generated:.0%}" if figures.acceptance is not None else ""
     )
     return (
-        label(named, own) + "".join(f" ({mark})" for mark in marks),
+        _marked(label(named, own), marks),
         ratio(row.speedup) if row.speedup else "",
         speed(figures.decode_tokens_per_s),
         speed(figures.prefill_tokens_per_s),
@@ -205,43 +249,36 @@ def cells(row: Row, own: Knobs, marks: Sequence[str] = ()) -> tuple[str, ...]:
 def particulars(row: Row) -> list[str]:
     """What the table has no room for."""
     figures = row.figures
-    energy = f", {figures.energy_j_per_token:.2f} J a token" if figures.energy_j_per_token else ""
+    energy = f"; a token costs {figures.energy_j_per_token:.2f} J" if figures.energy_j_per_token else ""
     lines = [
-        f"{figures.seconds_per_request.value:.2f} s a request, first token after {figures.first_token_s.value:.2f} s"
-        f"{energy}; from {many(figures.replies, 'reply', 'replies')} in {many(figures.launches, 'launch', 'launches')}."
+        f"A request takes {figures.seconds_per_request.value:.2f} s, and its first token "
+        f"{figures.first_token_s.value:.2f} s{energy}. "
+        f"That is from {many(figures.replies, 'reply', 'replies')} in {many(figures.launches, 'launch', 'launches')}."
     ]
     if row.speedup:
         again = row.speedup.rerun
         lines.append(f"A rerun of this size should show between {again.low:.2f}× and {again.high:.2f}×.")
-    if depth := row.proof and row.proof.depth:
+    if (depth := row.proof and row.proof.depth) and depth.empty_decode_tokens_per_s:
         lines.append(
-            f"Filled to {depth.filled_tokens:,} tokens at {depth.prefill_tokens_per_s:,.0f} t/s, it decodes "
-            f"{depth.decode_tokens_per_s:,.1f} t/s, against {depth.empty_decode_tokens_per_s:,.1f} when empty."
+            f"With {depth.filled_tokens:,} tokens in its context, it decodes at "
+            f"{depth.decode_tokens_per_s / depth.empty_decode_tokens_per_s:.0%} of its speed when empty, "
+            f"and peaks at {figures.peak_memory_mib:,.0f} MiB."
         )
     return lines
 
 
 def tally(result: Result) -> str:
     counts = Counter(trial.outcome for trial in result.trials)
-    return (
-        f"{many(len(result.trials), 'trial')}: "
-        + ", ".join(f"{count} {name}" for name, count in counts.most_common())
-        + "."
-    )
+    outcomes = ", ".join(f"{count:,} {OUTCOMES.get(name, name)}" for name, count in counts.most_common())
+    return f"{many(len(result.trials), 'trial')}{': ' * bool(outcomes)}{outcomes}."
 
 
 def failures(result: Result) -> list[str]:
     """One example of each way in which trials failed."""
-    harmless = (Outcome.OK, Outcome.BEATEN, Outcome.INTERRUPTED)
-    first = {trial.outcome: trial for trial in reversed(result.trials) if trial.outcome not in harmless}
+    first = {trial.outcome: trial for trial in reversed(result.trials) if trial.outcome not in HARMLESS}
     own = result.own_knobs
     return [
-        f"{outcome}, as with {label(trial.config.knobs, own)}: {trial.message}"
-        + (f" Log: {trial.launch.log_path}" if trial.launch else "")
+        f"{label(trial.config.knobs, own)} {OUTCOMES.get(outcome, outcome)}: {trial.message}"
+        + (f" Log: {trial.launch.log_path}" if trial.launch and trial.launch.log_path else "")
         for outcome, trial in first.items()
     ]
-
-
-def _marks(result: Result, row: Row) -> list[str]:
-    roles = {"recommended": result.recommended, "yours": result.baseline}
-    return [mark for mark, other in roles.items() if other and other.config == row.config]

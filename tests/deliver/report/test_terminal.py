@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.support.made_up_study import config, failed
+from tuner.deliver.report.summary import headline
+from tuner.deliver.report.terminal import print_result
+from tuner.study.conclusion import Verdict
+
+REMARK, ADVICE = "Replies had 96 tokens.", "The GPU was throttled. Plug in the charger and run again."
+
+
+@pytest.fixture
+def printed(capsys):
+    def text(result, **options):
+        print_result(result, **options)
+        return capsys.readouterr().out
+
+    return text
+
+
+def test_a_study_ends_in_one_screen_with_the_verdict_first(made_up, printed):
+    text = printed(replace(made_up(count=40), notes=(REMARK, ADVICE)))
+    lines = text.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 100
+    parts = ("made-up engine", "Recommended: 1.60× (", "1 user", "--spec-draft-n-max", "the speed of no speculation")
+    parts += ("Speed-up", "Next: tuner export command made-up", ADVICE)
+    assert sorted(parts, key=text.index) == list(parts)
+    assert ["--spec-draft-n-max", "16", "4"] in map(str.split, lines)
+    assert REMARK not in text and "cudaMalloc" not in text
+
+
+def test_the_report_has_what_the_screen_leaves_out(made_up, printed):
+    text = printed(replace(made_up(count=40), notes=(REMARK,)), in_full=True)
+    assert all(words in text for words in (REMARK, "cudaMalloc", "40 trials: 36 completed, 4 ran out of memory."))
+
+
+def test_a_study_of_a_deployment_is_followed_by_apply_in_the_same_storage(made_up, printed):
+    result = made_up(settings={"source": "/my compose.yaml", "select": "llm"})
+    text = printed(result, options=("--storage", "a.db"))
+    assert "Next: tuner apply '/my compose.yaml' made-up --select llm --storage a.db" in text
+
+
+def test_a_filled_configs_memory_does_not_stand_beside_an_empty_ones(made_up, printed):
+    text = printed(made_up())
+    assert "20,020" in text and "20,100" not in text
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, "No other could be compared with it"), (4, "no config that ran")])
+def test_configs_that_failed_to_load_are_not_said_to_have_lost(made_up, count, words):
+    said = headline(made_up(count=count, verdict=Verdict.KEEP_CURRENT, more=[failed(config(5)), failed(config(6))]))
+    assert words in said and "2 other configs failed to run" in said

@@ -1,0 +1,98 @@
+"""What a study comes to: its verdict, the flags that change, the next command, and what the user should act on."""
+
+import re
+import shlex
+
+from tuner.core.records import Outcome
+from tuner.core.text import many
+from tuner.deliver.report import wording
+from tuner.deliver.report.excerpts import HARMLESS
+from tuner.deployments import Deployment
+from tuner.study.conclusion import Verdict
+from tuner.study.result import Result, Row
+
+FLAG_COLUMNS = ("Flag", "Yours", "New")
+# Notes are free text. One that asks for an action has a sentence, or a clause after a colon, in the imperative.
+_IMPERATIVE = re.compile(
+    r"(?:^|[.:;] )(?:add|allow|check|choose|close|free|give|install|leave out|lower|plug|raise|remove|rerun|run|set"
+    r"|start|stop|update|upgrade|use) ",
+    re.IGNORECASE,
+)
+
+
+def headline(result: Result) -> str:
+    row, load = result.recommended, f"with {result.run.info.load}"
+    if result.verdict == Verdict.UNFINISHED:
+        return f"Unfinished after {many(len(result.trials), 'trial')}, {load}."
+    if row is None:
+        return f"Nothing fits {load}. {result.reason}".strip()
+    if result.verdict == Verdict.KEEP_CURRENT:
+        return f"{_why_keep(result, load)} {result.reason}".strip()
+    gain = f"{wording.ratio(row.speedup)} your current config" if row.speedup else "the fastest config that passed"
+    verdict = f"{result.reason} Recommended: {gain}, {load}.".strip()
+    if not wording.is_filled(row):
+        tokens, proved = row.figures.context_tokens, row.proved_context_tokens
+        verdict += f" Only {proved / tokens:.0%} of its context was proved: {proved:,} of {tokens:,} tokens."
+    return verdict
+
+
+def _why_keep(result: Result, load: str) -> str:
+    others = [trial for trial in result.trials if trial.config.argv != result.run.info.baseline_argv]
+    failed = {trial.config for trial in others if trial.outcome not in HARMLESS}
+    failed |= {launch.config for launch in result.failed_checks if launch.outcome not in HARMLESS}
+    failed -= {result.recommended.config} if result.recommended else set()
+    ran = {trial.config for trial in others if trial.outcome in (Outcome.OK, Outcome.BEATEN)} - failed
+    failures = f"{many(len(failed), 'other config')} failed to run"
+    if not ran:
+        why = f": {failures}" if failed else ""
+        return f"Keep your current config for now. No other could be compared with it {load}{why}."
+    traded = any(one.speedup and one.speedup.low > 1 for one in result.front)
+    rival = "no config that ran" if failed else "no config"
+    rival += " with its context and cache precision" * traded
+    return f"Keep your current config: {rival} was faster beyond noise, {load}." + f" {failures}." * bool(failed)
+
+
+def gain_over_no_speculation(result: Result) -> str:
+    """Empty where the headline has said it."""
+    gain = result.gain_over_no_speculation
+    if not gain or result.no_speculation == result.baseline:
+        return ""
+    return f"It runs at {wording.ratio(gain)} the speed of no speculation."
+
+
+def changed_flags(result: Result, row: Row) -> list[tuple[str, str, str]]:
+    old, new = (Deployment(argv=argv).flags for argv in (result.run.info.baseline_argv, row.config.argv))
+    return [
+        (name, _flag_value(old.get(name)), _flag_value(new.get(name)))
+        for name in {**new, **old}
+        if old.get(name) != new.get(name)
+    ]
+
+
+def _flag_value(value: str | bool | None) -> str:
+    return value if isinstance(value, str) else "set" if value else "not set"
+
+
+def next_command(result: Result) -> list[str]:
+    """The words of the command that puts the result to use. None is needed where the study has to run again."""
+    name, settings = result.study.name, result.run.info.settings
+    if result.verdict == Verdict.UNFINISHED:
+        return []
+    if result.verdict != Verdict.IMPROVED:
+        return ["tuner", "report", name, "--html", "report.html"]
+    if not (source := settings.get("source")):
+        return ["tuner", "export", "command", name]
+    options = ["--select", settings["select"]] if settings.get("select") else []
+    options += [word for file in settings.get("values", ()) for word in ("--values", file)]
+    return ["tuner", "apply", source, name, *options]
+
+
+def warnings(result: Result) -> list[str]:
+    """Those that ask for an action."""
+    found = [note for note in result.notes if _IMPERATIVE.search(note)]
+    proof = result.recommended.proof if result.recommended else None
+    if proof and proof.unchecked:
+        verify = shlex.join(["tuner", "verify", "--name", result.study.name])
+        found = [note for note in found if note not in {one.message for one in proof.unchecked}]
+        found.insert(0, f"For the recommended config, {wording.unchecked(proof.unchecked)} Run: {verify}")
+    return [] if result.run.info.replay else found
