@@ -1,13 +1,18 @@
 """A hub reference is looked up as the user's own server would look it up."""
 
+import re
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
+from tests.deployments.shapes import save
 from tuner.core.errors import BadInput
 from tuner.deployments import read_command
-from tuner.setup.model_files import model_files
+from tuner.describe.engine import Engine
+from tuner.setup.model_files import model_files, with_files
 from tuner.setup.settings import Settings
 
 
@@ -86,3 +91,48 @@ def test_a_token_with_a_line_break_is_refused_unshown(mirror, monkeypatch):
     with pytest.raises(BadInput, match="line break") as refusal:
         model_of("llama-server").download()
     assert "hf_one" not in str(refusal.value)
+
+
+REPOSITORIES = {
+    "head": ("toy-Q8_0.gguf", "mtp-toy-Q4_0.gguf", "mtp-toy-Q8_0.gguf"),
+    "flash": ("dflash-toy-Q8_0.gguf", "dspark-toy-Q8_0.gguf", "toy-BF16.gguf", "toy-F16.gguf", "toy-Q4_K_M.gguf"),
+}
+SIDECARS = [
+    ("-hf u/head:Q8_0 -hfd u/head:Q8_0", "toy-Q8_0 mtp-toy-Q8_0 draft-mtp"),
+    ("-hf u/head:Q8_0 --spec-type draft-mtp", "toy-Q8_0 mtp-toy-Q8_0 draft-mtp"),
+    ("-hf u/head:Q8_0 -hfd u/head:Q4_0", "toy-Q8_0 mtp-toy-Q4_0 draft-mtp"),
+    ("-hf u/head:Q8_0 -hfd u/head --spec-type draft-simple", "toy-Q8_0 toy-Q8_0 draft-simple"),
+    ("-hf u/flash:F16", "toy-F16"),
+    ("-hf u/flash --spec-type draft-dflash", "toy-Q4_K_M dflash-toy-Q8_0 draft-dflash"),
+    ("-hf u/flash --spec-type draft-mtp", "toy-Q4_K_M draft-mtp"),
+    ("-hf u/flash -hfd u/flash", "toy-Q4_K_M dspark-toy-Q8_0 draft-dspark"),
+    ("-hf u/flash -hfd u/flash -md dflash-toy-Q8_0.gguf", "toy-Q4_K_M dflash-toy-Q8_0"),
+]
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    for repository, names in REPOSITORIES.items():
+        root = tmp_path / f"models--u--{repository}"
+        save(root, {"refs/main": "a" * 40} | {f"snapshots/{'a' * 40}/{name}": "" for name in names})
+
+
+@pytest.mark.parametrize(("flags", "expected"), SIDECARS)
+def test_a_repositorys_drafters_are_chosen_as_the_server_chooses_them(flags, expected, hub_cache):
+    deployment, engine = read_command(f"llama-server {flags}"), Engine.guessed(())
+    command = with_files(engine.split(deployment.argv), engine, *model_files(Settings(), deployment))
+    values = filter(None, map(command.value, ("--model", "--spec-draft-model", "--spec-type")))
+    assert [Path(value).name.removesuffix(".gguf") for value in values] == expected.split()
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("flags", "expected"), [case for case in SIDECARS if "-toy" in case[1]])
+def test_the_real_server_opens_those_files(flags, expected, hub_cache, tmp_path, engine_v1, toys):
+    """The drafters are empty files, so it ends once it has opened one."""
+    for model in tmp_path.rglob("toy-*.gguf"):
+        model.unlink()
+        model.symlink_to(toys / "toy.gguf")
+    quick = "--offline -lv 4 --port 0 -c 256 -t 1 -np 1 --fit off --no-warmup"
+    done = subprocess.run([engine_v1, *f"{flags} {quick}".split()], capture_output=True, timeout=60)
+    assert set(re.findall(r"/([\w-]+)\.gguf", done.stderr.decode())) == set(expected.split()[:2])

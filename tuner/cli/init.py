@@ -31,5 +31,5 @@ def init(
         settings = settings.anchored(Path.cwd())
     write_files({output: study_file(settings)})
     if secrets and settings.command:
-        say(f"Secrets are left out of the file: {', '.join(secrets)}. For a gated download, export HF_TOKEN.")
+        say(f"Secrets are left out of the file: {', '.join(secrets)}. Export those that a trial or a download needs.")
     say(f"Wrote {output}. See what it would do with 'tuner optimize --plan'.")

@@ -26,7 +26,7 @@ def inspect(
     """Show a deployment's server flags, and where each comes from."""
     from tuner.deployments.editor import origins
     from tuner.deployments.files import shown_path
-    from tuner.deployments.secrets import masked, masked_value
+    from tuner.deployments.secrets import masked, masked_value, shown_variables
     from tuner.deployments.source import Source
 
     source = Source(path, select=select, values=[Path(file) for file in values or ()], sets=sets or ())
@@ -34,7 +34,7 @@ def inspect(
     flags = {
         name: masked_value(name, value) if isinstance(value, str) else value for name, value in server.flags.items()
     }
-    env = {name: masked_value(name, value) for name, value in server.env.items()}
+    env = shown_variables(server.env)
     places = {name: f"{shown_path(edit.path)}:{edit.line}" for name, edit in origins(source).items()}
     notes = [*server.notes, *(f"The files give no value for {reference}." for reference in server.unresolved)]
     if as_json:

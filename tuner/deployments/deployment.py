@@ -4,13 +4,14 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from tuner.deployments.request_filter import RequestFilter
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
-from tuner.describe.flags import Flag, known_flags
+from tuner.describe.flags import Flag, FlagTable, known_flags
 
 # The server keeps every occurrence of these; of any other flag it keeps the last.
 ADDS_UP = frozenset(
@@ -29,7 +30,10 @@ class Deployment:
     name: str = "llama-server"
     program: tuple[str, ...] = ()  # with any prefix such as taskset; empty where the image's entrypoint is used
     argv: tuple[str, ...] = ()  # as spelled, with the flags that LLAMA_ARG_* variables stand for first
-    env: Mapping[str, str] = field(default_factory=dict)  # the other variables
+    folded: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # for each of those flags, its variable
+    env: Mapping[str, str] = field(default_factory=dict)  # the other variables, unknown LLAMA_ARG_* among them
+    is_config: bool = False  # argv spells out all that is in effect, as a study's configs do
+    request_filter: RequestFilter | None = None
     image: str | None = None
     cwd: Path | None = None
     mounts: Mapping[str, str] = field(default_factory=dict)  # container path to host path
@@ -47,23 +51,41 @@ class Deployment:
     def settled(self) -> "Deployment":
         """Fold the variables into the flags, and account for the references that have no value."""
         table = known_flags()
-        variables = {name: value for name, value in self.env.items() if name.startswith("LLAMA_ARG_")}
-        words = [word for flag in table.from_env(variables) for word in flag.words]
+        folded = _folded(self.env)
+        words = [word for _, flag in folded for word in flag.words]
         for word in self.argv:
             # An unset $EXTRA_ARGS is nothing to the shell. As a flag's value it is a gap that the user should see.
             option = table.find(words[-1]) if words else None
             if REFERENCE.sub("", word) or not word or (option and option.arity):
                 words.append(word)
-        unresolved = [name for word in (*self.program, *words) for name in REFERENCE.findall(word)]
+        env = {name: value for name, value in self.env.items() if not _is_known(name)}
+        unknown_flags = (value for name, value in env.items() if name.startswith("LLAMA_ARG_"))
+        unresolved = [name for word in (*self.program, *words, *unknown_flags) for name in REFERENCE.findall(word)]
         return replace(
             self,
             program=_plain(self.program),
             argv=_plain(words),
-            env={name: value for name, value in self.env.items() if name not in variables and UNKNOWN not in value},
+            folded=(*((name, self.env[name].replace(UNKNOWN, "")) for name, _ in folded), *self.folded),
+            env={name: value for name, value in env.items() if UNKNOWN not in value},
             image=self.image and self.image.replace(UNKNOWN, ""),
             mounts=dict(zip(_plain(self.mounts), _plain(self.mounts.values()), strict=True)),
             unresolved=tuple(dict.fromkeys(unresolved)),
         )
+
+    def over(self, variables: Mapping[str, str]) -> "Deployment":
+        """With the LLAMA_ARG_* variables of a shell or an image, for the flags that it does not set itself."""
+        folded = [(name, flag) for name, flag in _folded(variables) if flag.name not in self.flags]
+        unknown = {name: it for name, it in variables.items() if name.startswith("LLAMA_ARG_") and not _is_known(name)}
+        return replace(
+            self,
+            argv=(*(word for _, flag in folded for word in flag.words), *self.argv),
+            folded=(*((name, variables[name]) for name, _ in folded), *self.folded),
+            env={**unknown, **self.env},
+        )
+
+    def with_config(self, argv: Sequence[str]) -> "Deployment":
+        """A measured config in place of its flags. No variable and no config.ini is added to that."""
+        return replace(self, argv=tuple(argv), folded=(), is_config=True)
 
     def without_working_directory(self) -> "Deployment":
         """A container's paths, written so that they hold wherever in it the server is started."""
@@ -93,6 +115,24 @@ def in_effect(flags: Sequence[Flag]) -> Flags:
             value = f"{found[flag.name]},{value}"
         found[flag.name] = value
     return found
+
+
+@cache
+def variables_of(table: FlagTable) -> frozenset[str]:
+    """Those that stand for a flag. LLAMA_ARG_NO_X switches X off."""
+    negatives = (option.env.replace("_ARG_", "_ARG_NO_") for option in table.options if option.env and option.opposite)
+    return frozenset((*(option.env for option in table.options if option.env), *negatives))
+
+
+def _is_known(variable: str) -> bool:
+    return variable.startswith("LLAMA_ARG_") and variable in variables_of(known_flags())
+
+
+def _folded(env: Mapping[str, str]) -> list[tuple[str, Flag]]:
+    """The flags that variables stand for, each with its variable's name."""
+    table, known = known_flags(), {name: value for name, value in env.items() if _is_known(name)}
+    names = {flag: name for name, value in known.items() for flag in table.from_env({name: value})}
+    return [(names[flag], flag) for flag in table.from_env(known)]
 
 
 def _plain(words: Iterable[str]) -> tuple[str, ...]:

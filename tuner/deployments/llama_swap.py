@@ -1,5 +1,6 @@
 """llama-swap's config: one command for each model, built from macros."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 from tuner.deployments.deployment import Deployment, unknown
 from tuner.deployments.files import Files
+from tuner.deployments.request_filter import MEASUREMENTS_OWN, RequestFilter
 from tuner.deployments.script import servers_in
 from tuner.deployments.words import split_words, substituted
 from tuner.deployments.yaml_text import dig, items, mapping, scalar
@@ -28,8 +30,37 @@ def read_llama_swap(config: Mapping[str, Any], folder: Path, files: Files) -> li
         command = re.sub(r"(?m)^\s*#.*|\\[ \t]*$", "", _MACRO.sub(lambda found: unknown(found[0]), command))
         env = dict(_substitute(scalar(entry), macros).partition("=")[::2] for entry in items(model, "env"))
         found = servers_in(Deployment(env=env, cwd=folder), split_words(command), files)
-        servers += [replace(server, name=str(name)) for server in found]
+        servers += [_filtered(replace(server, name=str(name)), model, macros) for server in found]
     return servers
+
+
+def _filtered(server: Deployment, model: Any, macros: Mapping[str, Any]) -> Deployment:
+    """llama-swap strips parameters, then sets some, then sets those of the name that the client asked for."""
+    filters = _with_macros(mapping(model, "filters"), macros)
+    by_name = mapping(filters, "setParamsByID")
+    fixed = {**mapping(filters, "setParams"), **mapping(by_name, server.name)}
+    stripped = scalar(dig(filters, "stripParams") or dig(filters, "strip_params")).replace(",", " ").split()
+    found = RequestFilter(
+        tuple(key for key in stripped if key not in MEASUREMENTS_OWN),
+        {key: value for key, value in fixed.items() if key not in MEASUREMENTS_OWN},
+    )
+    does = [f"remove {key}" for key in found.removed]
+    does += [f"set {key} to {json.dumps(value)}" for key, value in found.fixed.items()]
+    notes = [f"llama-swap's filters {', '.join(does)} in every request. Trials do the same."] if does else []
+    if others := [name for name in by_name if name != server.name]:
+        notes.append(f"Trials leave out the filters that are only for {', '.join(others)}.")
+    return replace(server, request_filter=found if does else None, notes=(*server.notes, *notes))
+
+
+def _with_macros(node: Any, macros: Mapping[str, Any]) -> Any:
+    """As plain JSON. A value that is one macro alone takes that macro's type."""
+    if isinstance(node, Mapping):
+        return {_substitute(str(key), macros): _with_macros(value, macros) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_with_macros(item, macros) for item in node]
+    if isinstance(node, str) and (alone := _MACRO.fullmatch(node)) and not isinstance(macros.get(alone[1], ""), str):
+        node = macros[alone[1]]
+    return node if node is None or isinstance(node, bool | int | float) else _substitute(scalar(node), macros)
 
 
 def _substitute(text: str, macros: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from enum import Enum
 from functools import lru_cache
 from pathlib import Path
 
+from tuner.deployments.ini import option_of
 from tuner.describe.flags import Option, known_flags
 
 FLAG = r"--?[A-Za-z][\w.-]*"
@@ -120,7 +121,4 @@ def _settings(code: str, path: Path) -> Iterator[Mention]:
 
 
 def option_for_key(key: str) -> Option | None:
-    """A key is a flag with or without its hyphens, or the flag's variable."""
-    table = known_flags()
-    by_variable = (option for option in table.options if option.env in (key, key.replace("_ARG_NO_", "_ARG_")))
-    return table.find(f"--{key}") or table.find(f"-{key}") or table.find(key) or next(by_variable, None)
+    return option_of(key, known_flags())

@@ -2,46 +2,91 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
-from tuner.core.errors import BadInput
 from tuner.deployments.deployment import Deployment
-from tuner.deployments.mentions import option_for_key
-from tuner.describe.flags import TRUE_WORDS, known_flags
+from tuner.deployments.files import is_file
+from tuner.deployments.ini import SHARED, UNNAMED, Section, option_of, preset_flag, read_sections
+from tuner.describe.command import Command
+from tuner.describe.flags import Flag, known_flags
+from tuner.describe.surroundings import surroundings
 
-_FOR_THE_ROUTER = re.compile(r"version|load-on-startup|stop-timeout")
-# The router keeps these for itself, or sets them anew for each model.
-_NOT_PASSED_ON = re.compile(r"--(?:models-.*|no-models-autoload|host|port|alias|model|mmproj|hf-repo|api-key|ssl-.*)")
+_MODEL_FLAGS = ("--model", "--hf-repo", "--model-url", "--docker-repo")
+_SHORT_FLAG_LETTERS = 4
 
 
 def read_presets(text: str, source: object, router: Deployment) -> list[Deployment]:
-    """The router's own command line beats a model's section, which beats `[*]`."""
-    sections: dict[str, dict[str, tuple[str, ...]]] = {"*": {}}
-    section: dict[str, tuple[str, ...]] = {}
-    # The server's grammar, unlike configparser's, has no continued lines and lets a comment start anywhere.
-    for number, line in enumerate(text.split("\n"), 1):
-        if header := re.match(r"\s*\[([^\]]+)\]", line):
-            section = sections[header[1].strip()] = {}
-        elif setting := re.match(r"\s*([A-Za-z_][\w.-]*)\s*=([^;#]*)", line):
-            if not _FOR_THE_ROUTER.fullmatch(setting[1]):
-                section.update([_flag(setting[1], setting[2].strip())])
-        elif not re.match(r"\s*(?:[;#]|$)", line):
-            raise BadInput(f"{source}, line {number}: this is no preset line.", "Write 'key = value' or '[model]'.")
-    shared = sections.pop("*")
-    passed_on = [flag.words for flag in known_flags().split(router.argv) if not _NOT_PASSED_ON.fullmatch(flag.name)]
-    return [
-        replace(router, name=name, argv=tuple(word for flag in (*(shared | own).values(), *passed_on) for word in flag))
-        for name, own in (sections or {"*": {}}).items()
+    """The router's own command line beats a model's section, which beats `[*]`, which beats the router's variables."""
+    sections = read_sections(text, source)
+    del sections[UNNAMED]
+    shared = sections.pop(SHARED, {})
+    flags = known_flags().split(router.argv)
+    inherited = [(variable, flag) for variable, flag in zip(router.folded, flags, strict=False) if _is_passed_on(flag)]
+    passed_on = list(filter(_is_passed_on, flags[len(router.folded) :]))
+    servers = []
+    for name, section in (sections or {SHARED: {}}).items():
+        own = Command(tuple(filter(None, (_flags(shared) | _flags(section)).values())))
+        named = [] if own.last(*_MODEL_FLAGS) else _model_named(name, router)
+        settings = shared | section
+        servers.append(
+            replace(
+                router,
+                name=name,
+                argv=Command((*(flag for _, flag in inherited), *named, *own.flags, *passed_on)).argv,
+                folded=tuple(variable for variable, _ in inherited),
+                env={**router.env, **{key: value for key, value in settings.items() if _is_new_variable(key)}},
+                notes=(*router.notes, *_quote_notes(settings)),
+            )
+        )
+    return servers
+
+
+def _is_passed_on(flag: Flag) -> bool:
+    return not re.fullmatch(surroundings().router_flags, flag.name)
+
+
+def _is_new_variable(key: str) -> bool:
+    return key.startswith("LLAMA_ARG_") and not option_of(key, known_flags())
+
+
+def _flags(section: Section) -> dict[str, Flag | None]:
+    """By setting, under any of its spellings. A key that no table has is kept, for the engine to take or refuse."""
+    flags = {}
+    for key, value in section.items():
+        if option := option_of(key, known_flags()):
+            flags[min(option.name, option.opposite or option.name)] = preset_flag(key, value, option, known_flags())
+        elif not _is_new_variable(key):
+            hyphens = "-" if key.isalpha() and len(key) <= _SHORT_FLAG_LETTERS else "--"
+            name = f"--no-{key}" if value == "false" else hyphens + key
+            flags[key] = Flag(name, name, () if value in ("true", "false") else (value,))
+    return flags
+
+
+def _model_named(name: str, router: Deployment) -> list[Flag]:
+    """A section that sets no model is the one of its name in --models-dir, or else in the cache."""
+    if re.fullmatch(r"[\w.-]+/[\w.-]+:[\w.-]+", name):
+        return [Flag("--hf-repo", "--hf-repo", (name,))]
+    folder = router.flags.get("--models-dir")
+    if not isinstance(folder, str) or name == SHARED:
+        return []
+    place = PurePosixPath(folder, name)
+    here = [
+        Path(host, place.relative_to(inside)) for inside, host in router.mounts.items() if place.is_relative_to(inside)
     ]
+    here += [] if router.image else [(router.cwd or Path()) / place]
+    files = sorted(file.name for path in here for file in path.glob("*.gguf") if is_file(file))
+    found = {_flag_for(file): str(place / file) for file in reversed(files)} or {"--model": f"{place}.gguf"}
+    return [Flag(flag, flag, (path,)) for flag, path in sorted(found.items())]
 
 
-def _flag(key: str, value: str) -> tuple[str, tuple[str, ...]]:
-    """The setting that a key stands for, under any of its spellings, and its words."""
-    table = known_flags()
-    option = option_for_key(key)
-    if option is None:
-        return key, {"true": (f"--{key}",), "false": ()}.get(value, (f"--{key}", value))
-    spelling = f"--{key}" if table.find(f"--{key}") else option.name
-    if option.arity:
-        return option.name, (spelling, value)
-    switch = spelling if value.lower() in TRUE_WORDS or not value else option.opposite
-    return min(option.name, option.opposite or option.name), (switch,) if switch else ()
+def _flag_for(file: str) -> str:
+    if "mmproj" in file:
+        return "--mmproj"
+    return "--spec-draft-model" if file.startswith(tuple(surroundings().sidecars)) else "--model"
+
+
+def _quote_notes(settings: Section) -> list[str]:
+    quoted = [key for key, value in settings.items() if re.fullmatch(r"""(["']).*\1""", value)]
+    if not quoted:
+        return []
+    return [f"The router takes quotes literally, as part of the value. Remove them from: {', '.join(quoted)}."]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -12,12 +12,14 @@ import platformdirs
 
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.paths import at_home
+from tuner.describe.surroundings import surroundings
 from tuner.machine.shards import shards
 
 CACHE_VARIABLES = frozenset({"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME"})
 _SET_TOKEN = "set HF_TOKEN. A mirror gets only a token that is set beside its address."
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
-_NOT_MODELS = ("mmproj", "imatrix", "mtp-")
+_PROJECTOR = "mmproj"
+MODEL = ""  # among the kinds of file; the others are the words in the names of sidecars
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,11 @@ class Hub:
     own_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # the server's, over the tuner's
     mounted: tuple[Path, ...] = ()  # a container's caches on this machine, which are searched and never written
 
-    def cached_file(self, reference: str, file: str | None = None) -> Path | None:
-        """The model's file, or its first shard, if all of it is on this machine. Never uses the network."""
+    def cached_file(self, reference: str, file: str | None = None, kinds: Sequence[str] = (MODEL,)) -> Path | None:
+        """The file of the first of these kinds, or its first shard, if all of it is here. Never uses the network."""
         repo, quant = _parse(reference)
         for files in self._cached_copies(repo):
-            if name := _choose_model(files, quant, file):
+            if name := _choose(files, quant, file, kinds):
                 return files[name]
         return None
 
@@ -39,21 +41,21 @@ class Hub:
         """The vision projector that the server would load beside the cached model."""
         repo, quant = _parse(reference)
         for files in self._cached_copies(repo):
-            if (model := _choose_model(files, quant, file)) and (name := _choose_projector(files, model)):
+            if (model := _choose_model(files, quant, file)) and (name := _choose_sidecar(files, model, _PROJECTOR)):
                 return files[name]
         return None
 
-    def download(self, reference: str, file: str | None = None) -> Path:
+    def download(self, reference: str, file: str | None = None, kinds: Sequence[str] = (MODEL,)) -> Path:
         """Fetch whatever shards are missing, into the cache that llama.cpp reads too, and return the first."""
-        if cached := self.cached_file(reference, file):
+        if cached := self.cached_file(reference, file, kinds):
             return cached
         repo, _ = _parse(reference)
-        fetched = [self.fetch(repo, name) for name in self._remote_sizes(reference, file)]
+        fetched = [self.fetch(repo, name) for name in self._remote_sizes(reference, file, kinds)]
         return fetched[0]
 
-    def download_size_mib(self, reference: str, file: str | None = None) -> float:
+    def download_size_mib(self, reference: str, file: str | None = None, kinds: Sequence[str] = (MODEL,)) -> float:
         """The size of the model over all its shards, as the hub states it."""
-        return sum(self._remote_sizes(reference, file).values()) / 2**20
+        return sum(self._remote_sizes(reference, file, kinds).values()) / 2**20
 
     def fetch(self, repo: str, name: str) -> Path:
         """Any one file of a repository."""
@@ -102,14 +104,14 @@ class Hub:
         for cache in caches:
             yield {path.name.removeprefix(prefix): path for path in cache.glob(f"{prefix}*.gguf")}
 
-    def _remote_sizes(self, reference: str, file: str | None) -> dict[str, int]:
+    def _remote_sizes(self, reference: str, file: str | None, kinds: Sequence[str]) -> dict[str, int]:
         from huggingface_hub import HfApi
 
         repo, quant = _parse(reference)
         with _explained(repo, self._token):
             siblings = HfApi(self._endpoint, self._token).model_info(repo, files_metadata=True).siblings or []
         sizes = {sibling.rfilename: sibling.size or 0 for sibling in siblings}
-        if model := _choose_model(sizes, quant, file):
+        if model := _choose(sizes, quant, file, kinds):
             return {name: sizes[name] for name in shards(model)}
         offered = sorted({shards(name)[0] for name in sizes if name.endswith(".gguf")})
         if not offered:
@@ -136,33 +138,41 @@ def _parse(reference: str) -> tuple[str, str]:
     return found[1], "" if found[2] in (None, "latest") else found[2]
 
 
+def _choose(names: Iterable[str], quant: str, file: str | None, kinds: Sequence[str]) -> str | None:
+    model = _choose_model(names, quant, file)
+    chosen = (model if kind == MODEL else _choose_sidecar(names, model or "", kind, quant) for kind in kinds)
+    return next(filter(None, chosen), None)
+
+
 def _choose_model(names: Iterable[str], quant: str, file: str | None) -> str | None:
     present = set(names)
     whole = sorted(name for name in present if present.issuperset(shards(name)))
     if file:
         # The flat cache spells a folder's slash as an underscore.
         return next((shards(name)[0] for name in whole if name in (file, file.replace("/", "_"))), None)
+    others = (_PROJECTOR, "imatrix", *surroundings().sidecars)
     models = [
         name
         for name in whole
-        if name.endswith(".gguf") and not any(word in PurePosixPath(name).name for word in _NOT_MODELS)
+        if name.endswith(".gguf") and not any(word in PurePosixPath(name).name for word in others)
     ]
     for wanted in (quant,) if quant else _DEFAULT_QUANTS:
         for name in models:
-            if re.search(f"{re.escape(wanted)}[.-]", name, re.IGNORECASE):
+            if re.search(f"(?:^|[-./]){re.escape(wanted)}[.-]", name, re.IGNORECASE):
                 return name
     return models[0] if models and not quant else None
 
 
-def _choose_projector(names: Iterable[str], model: str) -> str | None:
-    """In the nearest folder at or above the model's, and then of the nearest precision."""
-    folders = list(PurePosixPath(model).parents)
+def _choose_sidecar(names: Iterable[str], model: str, word: str, quant: str = "") -> str | None:
+    """In the nearest folder at or above the model's, then of that very quant, then of the nearest precision."""
+    folders = list(PurePosixPath(model or "none").parents)
+    bits = _bits(f"-{quant}.gguf" if quant else model)
     ranked = [
-        (folders.index(PurePosixPath(name).parent), abs(_bits(name) - _bits(model)), name)
+        (folders.index(folder), f"-{quant}.".upper() not in name.upper(), abs(_bits(name) - bits), name)
         for name in names
-        if name.endswith(".gguf") and "mmproj" in name and PurePosixPath(name).parent in folders
+        if name.endswith(".gguf") and word in name and (folder := PurePosixPath(name).parent) in folders
     ]
-    return min(ranked)[2] if ranked else None
+    return min(ranked)[-1] if ranked else None
 
 
 def _bits(name: str) -> int:

@@ -11,11 +11,13 @@ import httpx
 from tuner.core.records import Config, Failure
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine
+from tuner.describe.flags import Flag
 from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Launcher, LaunchSpec
 from tuner.machine.launchers.local import read_log
 from tuner.measure.conditions import Conditions
 from tuner.measure.diagnosis import Unexplained
+from tuner.measure.imposed import refuse_imposed
 from tuner.measure.live_server import LiveServer
 from tuner.measure.server import HANG_S, HEADROOM_MIB, Server, Testbed
 from tuner.measure.watchdog import Watchdog
@@ -34,6 +36,7 @@ class LiveTestbed(Testbed):
         engine: Engine,
         *,
         env: Mapping[str, str] | None = None,
+        imposed: Mapping[Flag, str] = {},
         vram_limit_mib: float | None = None,
         headroom_mib: float = HEADROOM_MIB,
         hang_s: float = HANG_S,
@@ -47,6 +50,7 @@ class LiveTestbed(Testbed):
         self._gpu = gpu
         self._engine = engine
         self._env = dict(env or {})
+        self._imposed = imposed
         self._hang_s = hang_s
 
     def now(self) -> float:
@@ -55,6 +59,7 @@ class LiveTestbed(Testbed):
     @contextmanager
     def launch(self, config: Config, log_path: Path) -> Iterator[Server]:
         """On a busy machine a load that fails at once often exits ahead of its log, and is repeated to learn why."""
+        refuse_imposed(self._engine.split(config.argv), self._imposed)
         quick_until = self.now() + QUICK_FAILURE_S
         for attempt in range(1, LOAD_ATTEMPTS + 1):
             with ExitStack() as stack:

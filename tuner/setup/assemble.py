@@ -9,7 +9,7 @@ from tuner.core.history import build_of
 from tuner.core.paths import shipped
 from tuner.core.records import Card
 from tuner.deployments import Deployment
-from tuner.deployments.secrets import without_secrets
+from tuner.deployments.secrets import engine_variables, flags_with_url_secrets, secret_flags
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine, is_plain_model
@@ -29,16 +29,13 @@ from tuner.setup.setup import Setup
 START_FLAGS = "--parallel 1 --kv-unified --flash-attn on --batch-size 2048 --ubatch-size 512"
 START_CONTEXT = 32768
 START_WEIGHTS_SHARE = 0.8  # of the card; a larger model starts from the server's own --fit
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:[^\s/@]+@")  # a config is stored and exported
 
 
-def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engine | None = None) -> Setup:
-    settings, deployment, dialect, facts = inputs.settings, inputs.deployment, inputs.dialect, server_facts()
-    assumed = Engine.assumed(dialect) if dialect else Engine.guessed(deployment.argv)
-    engine = engine or (engines.probe(launcher, dialect) if launcher else assumed)
-    whole = engine.split(deployment.argv)
+def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
+    settings, deployment, engine, facts = inputs.settings, inputs.deployment, inputs.engine, server_facts()
+    whole, written = engine.split(deployment.argv), engine.split(inputs.written_argv)
     given = whole.without(facts.launch_only | facts.secret | devices.naming_other_cards(whole, card))
-    if leaky := [flag for flag in given.flags if any(_URL_PASSWORD.search(value) for value in flag.values)]:
+    if leaky := flags_with_url_secrets(given):  # a config is stored and exported
         raise BadInput(f"{leaky[0].spelling} has a password in its URL.", "Download the file, and give its path.")
     model, drafter = model_files(settings, deployment)
     preset = settings.preset
@@ -52,7 +49,8 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
     if (settings.min_context or 0) > target.trained_context:
         raise BadInput(_context_cap(target), f"Lower --min-context to that. {_past_the_cap(target)}")
     has_command = bool(settings.command or settings.source)
-    command = with_files(given if has_command else _start(settings, engine, target, card), engine, model, drafter)
+    start = () if has_command else _start(settings, engine, target, card).flags
+    command = with_files(Command((*given.flags, *start)), engine, model, drafter)
     if unresolved := [word for word in deployment.unresolved if any(word in value for value in command.argv)]:
         raise BadInput(f"The command uses {unresolved[0]}, whose value is not known.", "Write the value in its place.")
     command = translate(command, engine)
@@ -81,7 +79,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
         notes.append("\n  ".join([f"Your command, as it runs on this engine ({engine.dialect.name}):", *changed]))
     projector = command.value("--mmproj")
     is_local = isinstance(launcher, ProcessLauncher)
-    env = {name: value for name, value in without_secrets(deployment.env).items() if name != devices.VISIBLE}
+    env = {name: value for name, value in engine_variables(deployment.env).items() if name != devices.VISIBLE}
     dropped = {flag.name for flag in whole.flags} - {flag.name for flag in given.flags}
     if devices.spans_cards(whole, deployment):
         notes.append(f"Your command spans several GPUs, but it is measured on one {card.name} alone.")
@@ -93,7 +91,9 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, engine: Engi
         drafter=drafter_shape,
         space_file=inputs.space_file,
         workload=inputs.workload,
-        given_argv=given.argv,
+        given_argv=given.argv if has_command else (),
+        written_argv=written.without(facts.launch_only | secret_flags(written)).argv if has_command else None,
+        request_filter=deployment.request_filter,
         projector_mib=model_shape(ModelFile(projector), launcher, deployment, None).weights_mib if projector else 0,
         env=env,
         program=tuple((engines.local_program(settings, deployment, card) or ()) if is_local else ()),

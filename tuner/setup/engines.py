@@ -1,5 +1,6 @@
 """Finding the engine that a study runs on, and asking it what it can do."""
 
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -10,6 +11,7 @@ from tuner.core.records import Card
 from tuner.deployments import Deployment
 from tuner.describe.dialect import Dialect, find_dialect
 from tuner.describe.engine import Engine
+from tuner.describe.surroundings import surroundings
 from tuner.machine.host import HostGpu
 from tuner.machine.install import install_engine, installed_engines, named_build
 from tuner.machine.launchers.base import Launcher
@@ -24,8 +26,12 @@ Download = tuple[str, Callable[[], object]]
 
 
 def probe(launcher: Launcher, dialect: Dialect | None = None) -> Engine:
-    help_text = launcher.run(["--help"])
-    engine = Engine.from_help(help_text, dialect)
+    return engine_of(launcher.run(["--help"]), launcher, dialect)
+
+
+def engine_of(help_text: str, launcher: Launcher, dialect: Dialect | None) -> Engine:
+    logged = rf"(?:\d+(?:\.\d+){{3}} [IW] )?(?:{surroundings().config_file}|{surroundings().ignored_key})\n"
+    engine = Engine.from_help(re.sub(logged, "", help_text), dialect)  # another thread writes those, at any place
     if engine is None:
         printed = help_text.strip().splitlines()[-1][:200] if help_text.strip() else "nothing"
         raise BadInput(
@@ -74,6 +80,13 @@ def local_program(settings: Settings, deployment: Deployment, card: Card) -> Seq
             return (PROGRAM,)
     suited = (one for one in installed_engines() if one.cuda != card.is_cpu and build in (None, one.build))
     return next(((str(one.binary),) for one in suited), None)
+
+
+def is_deployments_own(settings: Settings, deployment: Deployment, card: Card) -> bool:
+    """Whether trials run the very engine that the user's server runs."""
+    if launcher_kind(settings, deployment) == "process":
+        return not deployment.image and local_program(settings, deployment, card) == deployment.program
+    return bool(deployment.image) and settings.image in (None, deployment.image)
 
 
 def program_in_image(settings: Settings, deployment: Deployment) -> tuple[str, ...]:

@@ -1,9 +1,12 @@
 """What the user gave, read once, and before anything is downloaded, paused or launched."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from tuner.deployments import Deployment
 from tuner.describe.dialect import Dialect
+from tuner.describe.engine import Engine
+from tuner.describe.flags import Flag
 from tuner.describe.space_file import SpaceFile, load_space
 from tuner.describe.workloads import Workload, load_workload
 from tuner.setup.devices import wanted_gpu
@@ -18,6 +21,10 @@ class Inputs:
     workload: Workload
     space_file: SpaceFile
     dialect: Dialect | None  # where --engine names one
+    engine: Engine  # as the command leads us to expect it, until it is probed
+    written_argv: tuple[str, ...]  # the deployment's flags, before the engine has had its say
+    trial_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    imposed: Mapping[Flag, str] = field(default_factory=dict, repr=False)  # by a config.ini that trials read too
 
     @property
     def in_cluster(self) -> bool:
@@ -27,4 +34,12 @@ class Inputs:
 def read_inputs(settings: Settings, deployment: Deployment) -> Inputs:
     settings = settings.model_copy(update={"gpu": wanted_gpu(settings, deployment)})
     dialect = named_dialect(settings)
-    return Inputs(settings, deployment, load_workload(settings.workload), load_space(settings.space, dialect), dialect)
+    workload, space_file, dialect = (
+        load_workload(settings.workload),
+        load_space(settings.space),
+        named_dialect(settings),
+    )
+    if deployment.request_filter:
+        workload = deployment.request_filter.on(workload)
+    engine = Engine.assumed(dialect) if dialect else Engine.guessed(deployment.argv)
+    return Inputs(settings, deployment, workload, space_file, dialect, engine, deployment.argv)

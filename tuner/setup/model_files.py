@@ -1,22 +1,25 @@
 """The model, its drafter and its projector: from hub references to files."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, CannotRun
 from tuner.core.paths import at_home
 from tuner.deployments import Deployment
 from tuner.describe.command import Command
 from tuner.describe.dialect import dialects
 from tuner.describe.engine import Engine
 from tuner.describe.knobs import DRAFTER
-from tuner.machine.hub import CACHE_VARIABLES, Hub, cache_folders
+from tuner.describe.surroundings import surroundings
+from tuner.machine.hub import CACHE_VARIABLES, MODEL, Hub, cache_folders
 from tuner.setup.engines import Download
 from tuner.setup.settings import Settings
 
-HUB_FLAGS = frozenset({"--hf-repo", "--hf-file", "--spec-draft-hf"})
+DRAFTER_REPO = "--spec-draft-hf"
+HUB_FLAGS = frozenset({"--hf-repo", "--hf-file", DRAFTER_REPO})
 _HUB_REFERENCE = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
 
 
@@ -27,40 +30,75 @@ class ModelFile:
     text: str
     hub: Hub | None = None  # of a hub reference
     file: str | None = None
+    kinds: tuple[str, ...] = (MODEL,)  # of the repository's files, the first that it has
 
     @property
     def path(self) -> str | None:
         """None for a hub reference that is not cached."""
         if not self.hub:
             return self.text
-        cached = self.hub.cached_file(self.text, self.file)
+        cached = self.hub.cached_file(self.text, self.file, self.kinds)
         return str(cached) if cached else None
 
     def download(self) -> Download:
         hub = self.hub
         assert hub is not None
-        gigabytes = hub.download_size_mib(self.text, self.file) * 2**20 / 1e9
-        return f"{self.text} from {hub.host} ({gigabytes:.1f} GB)", partial(hub.download, self.text, self.file)
+        wanted = (self.text, self.file, self.kinds)
+        gigabytes = hub.download_size_mib(*wanted) * 2**20 / 1e9
+        what = self.text if MODEL in self.kinds else f"the drafter of {self.text}"
+        return f"{what} from {hub.host} ({gigabytes:.1f} GB)", partial(hub.download, *wanted)
 
 
 def model_files(settings: Settings, deployment: Deployment) -> tuple[ModelFile, ModelFile | None]:
     """The model and the drafter. --model and --draft take the place of the command's."""
+    model, drafter, sidecar = _named(settings, deployment)
+    return model, drafter or (sidecar if sidecar and sidecar.path else None)
+
+
+def missing_files(settings: Settings, deployment: Deployment) -> list[Download]:
+    model, drafter, sidecar = _named(settings, deployment)
+    downloads = [file.download() for file in (model, drafter) if file and file.path is None]
+    if sidecar and not drafter and sidecar.path is None and "--offline" not in deployment.flags:
+        with suppress(BadInput, CannotRun):  # the server, too, goes on without one: an MTP head may be in the model
+            downloads.append(sidecar.download())
+    return downloads
+
+
+def _named(settings: Settings, deployment: Deployment) -> tuple[ModelFile, ModelFile | None, ModelFile | None]:
+    """The model, the drafter, and the one that the model's repository may hold, as in llama.cpp's common/arg.cpp."""
     command = Engine.guessed(deployment.argv).split(deployment.argv)
     hub = _hub(deployment, command)
-    model = _option(settings.model, hub) or _flag(command, hub, "--model", "--hf-repo", command.value("--hf-file"))
+    model = _option(settings.model, hub) or _flag(command, hub, "--model", "--hf-repo", "--hf-file")
     if model is None:
         raise BadInput(
             "The command names no model file." if command.flags else "There is nothing to tune yet.",
             'Give your command with --command "llama-server -m …", a deployment with --from, or a GGUF with --model.',
         )
-    return model, _option(settings.draft, hub) or _flag(command, hub, DRAFTER, "--spec-draft-hf")
+    asked, sidecars = _asked_types(command), surroundings().sidecars
+    kinds = tuple(kind for kind, types in sidecars.items() if asked.intersection(types))
+    drafter = _option(settings.draft, hub) or _flag(command, hub, DRAFTER, DRAFTER_REPO, DRAFTER)
+    if drafter and drafter.hub and not drafter.file:
+        first = kinds if asked or settings.draft else tuple(sidecars)
+        drafter = replace(drafter, kinds=(*first, MODEL, *sidecars))  # the forks take a sidecar for a model
+    return model, drafter, replace(model, kinds=kinds) if model.hub and kinds else None
+
+
+def _asked_types(command: Command) -> set[str]:
+    """Empty only where the server would choose a type itself."""
+    asked = {name for listed in command.all_values("--spec-type") for name in listed.split(",")}
+    return asked | ({"ngram-mod"} if command.last("--spec-default") else set())
 
 
 def with_files(command: Command, engine: Engine, model: ModelFile, drafter: ModelFile | None) -> Command:
     """The command with a file in place of each hub reference, so that no trial depends on the network."""
-    asked = ",".join(command.all_values("--spec-type")).split(",")
+    asked, sidecars = _asked_types(command), surroundings().sidecars
     with_drafter = {one.type for dialect in dialects().values() for one in dialect.types.values() if one.drafter}
-    speculates = command.last(DRAFTER, "--spec-draft-hf") or with_drafter.intersection(asked)
+    name = Path(drafter.path or "").name if drafter and drafter.hub and drafter.kinds != (MODEL,) else ""
+    own_types = next((types for kind, types in sidecars.items() if kind in name), ())
+    speculates = command.last(DRAFTER, DRAFTER_REPO) or asked.intersection((*with_drafter, *own_types))
+    offered = engine.choices("--spec-type") if engine.probed else own_types
+    if own_types and own_types[0] in offered and not asked and command.last(DRAFTER_REPO):
+        command = command.with_flag(engine.flag("--spec-type", own_types[0]))
     command = command.without(HUB_FLAGS).with_flag(engine.flag("--model", model.path or model.text))
     if drafter and speculates:
         command = command.with_flag(engine.flag(DRAFTER, drafter.path or drafter.text))
@@ -96,7 +134,7 @@ def _option(text: str | None, hub: Hub) -> ModelFile | None:
     return ModelFile(text, hub if _HUB_REFERENCE.fullmatch(text) and not text.lower().endswith(".gguf") else None)
 
 
-def _flag(command: Command, hub: Hub, path_flag: str, hub_flag: str, file: str | None = None) -> ModelFile | None:
+def _flag(command: Command, hub: Hub, path_flag: str, hub_flag: str, file_flag: str) -> ModelFile | None:
     if reference := command.value(hub_flag):
-        return ModelFile(reference, hub, file)
+        return ModelFile(reference, hub, command.value(file_flag))
     return ModelFile(path) if (path := command.value(path_flag)) else None

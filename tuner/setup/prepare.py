@@ -1,7 +1,7 @@
 """From settings to a setup and a testbed. Whatever can be refused is refused before any server starts."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
@@ -9,9 +9,7 @@ from tuner.core.errors import CannotRun
 from tuner.core.paths import at_home
 from tuner.core.records import Card
 from tuner.deployments import Deployment, read_command, read_deployment
-from tuner.describe.command import Command
 from tuner.describe.engine import Engine
-from tuner.describe.flags import known_flags
 from tuner.describe.translate import NoCounterpart
 from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Launcher
@@ -23,8 +21,9 @@ from tuner.measure.live_testbed import LiveTestbed
 from tuner.setup import engines
 from tuner.setup.assemble import assemble, model_shape
 from tuner.setup.devices import CPU
+from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs, read_inputs
-from tuner.setup.model_files import model_files
+from tuner.setup.model_files import missing_files, model_files
 from tuner.setup.progress import Consent
 from tuner.setup.settings import Settings, default_preset, load_settings
 from tuner.setup.setup import Setup
@@ -68,13 +67,10 @@ def read_source(settings: Settings) -> Deployment:
 
 def _with_exported_flags(deployment: Deployment) -> Deployment:
     """A command run from this shell would obey its LLAMA_ARG_* variables, unless it sets the same flags itself."""
-    exported = known_flags().from_env({name: it for name, it in os.environ.items() if name.startswith("LLAMA_ARG_")})
-    exported = [flag for flag in exported if flag.name not in deployment.flags]
-    if not exported:
-        return deployment
-    note = f"Taken from LLAMA_ARG_* variables of this shell: {', '.join(flag.name for flag in exported)}."
-    argv = (*Command(tuple(exported)).argv, *deployment.argv)
-    return replace(deployment, argv=argv, notes=(*deployment.notes, note))
+    merged = deployment.over(os.environ)
+    taken = [name for name in merged.flags if name not in deployment.flags]
+    note = f"Taken from LLAMA_ARG_* variables of this shell: {', '.join(taken)}."
+    return replace(merged, notes=(*merged.notes, note)) if taken else merged
 
 
 def plan_setup(settings: Settings) -> tuple[Setup, bool]:
@@ -85,6 +81,7 @@ def plan_setup(settings: Settings) -> tuple[Setup, bool]:
     if not inputs.in_cluster:
         with suppress(CannotRun):
             launcher, _ = engines.local_launcher(settings, inputs.deployment, card)
+    inputs = probed(inputs, launcher, card) if launcher else inputs
     return assemble(inputs, card, launcher), card.is_cpu or card.uuid is not None
 
 
@@ -115,12 +112,16 @@ def prepared(
         for orphan in launcher.remove_orphans():
             say(f"Stopped {orphan}, which a killed tuner had left running.")
         gpu = find_gpu()
+        inputs = probed(inputs, launcher, gpu.card)
+        if not inputs.in_cluster:
+            _fetch(missing_files(inputs.settings, inputs.deployment), consent)
         try:
             setup = assemble(inputs, gpu.card, launcher)
         except NoCounterpart as error:
             if not tolerant:
                 raise
-            setup = replace(assemble(inputs, gpu.card, launcher, Engine.guessed(inputs.deployment.argv)), lacking=error)
+            as_written = replace(inputs, engine=Engine.guessed(inputs.deployment.argv))
+            setup = replace(assemble(as_written, gpu.card, launcher), lacking=error)
         if not beside:
             stack.enter_context(hold(gpu.card))
             stack.enter_context(claimed(gpu.card, store))
@@ -130,7 +131,8 @@ def prepared(
             launcher,
             gpu,
             setup.baseline.engine,
-            env=setup.env,
+            env=inputs.trial_env,
+            imposed=inputs.imposed,
             vram_limit_mib=settings.vram_limit,
             headroom_mib=settings.headroom_mib,
             hang_s=settings.hang_timeout,
@@ -139,22 +141,28 @@ def prepared(
 
 
 def _here(inputs: Inputs, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
+    """Where the engine has to be fetched, the models' downloads are agreed to with it."""
     settings, deployment = inputs.settings, inputs.deployment
-    found = model_files(settings, deployment)
+    if not (deployment.program or deployment.image):  # with no command, no config.ini is looked to for the model
+        model_files(settings, deployment)
     gpu = select_gpu(settings.gpu)
     launcher, downloads = engines.local_launcher(settings, deployment, gpu.card)
-    for file in filter(None, found):
-        if file.path is None:
-            downloads.append(file.download())
-        elif launcher is None and engines.launcher_kind(settings, deployment) == "process":
-            model_shape(file, None, deployment, None)  # a bad model is refused before an engine is fetched for it
+    if launcher is None:
+        if engines.launcher_kind(settings, deployment) == "process":
+            for file in model_files(settings, deployment):
+                if file and file.path:
+                    model_shape(file, None, deployment, None)  # a bad model is refused before the engine's download
+        _fetch([*downloads, *missing_files(settings, deployment)], consent)
+        launcher = engines.local_launcher(settings, deployment, gpu.card)[0]
+    assert launcher is not None
+    return launcher, lambda: gpu
+
+
+def _fetch(downloads: Sequence[engines.Download], consent: Consent) -> None:
     if downloads and not consent([what for what, _ in downloads]):
         raise CannotRun("Nothing was downloaded.", "Add --yes to agree, or give your own --binary and --model.")
     for _, fetch in downloads:
         fetch()
-    launcher = launcher or engines.local_launcher(settings, deployment, gpu.card)[0]
-    assert launcher is not None
-    return launcher, lambda: gpu
 
 
 def _pods(inputs: Inputs, stack: ExitStack) -> tuple[Launcher, Callable[[], Gpu]]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.core.records import Card, Config
+from tuner.deployments.request_filter import RequestFilter
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import SpaceFile
@@ -49,8 +50,10 @@ class Setup:
     space_file: SpaceFile
     workload: Workload
     given_argv: tuple[str, ...] = ()  # the user's flags before translation; empty where they have no command yet
+    written_argv: tuple[str, ...] | None = None  # those that the user's own files or command line hold
+    request_filter: RequestFilter | None = None
     projector_mib: float = 0
-    env: Mapping[str, str] = field(default_factory=dict)  # without secrets
+    env: Mapping[str, str] = field(default_factory=dict)  # what the engine reads, without secrets
     program: tuple[str, ...] = ()
     image: str | None = None
     entrypoint: tuple[str, ...] = ()  # the program inside the image, where the command names one
@@ -73,7 +76,9 @@ class Setup:
     def prompts(self, sizing: Sizing) -> Prompts:
         """A recording holds its prompts as they were sized."""
         workload = self.workload if self.replay else with_sessions(self.settings, self.workload, sizing.session_tokens)
-        return Prompts(workload, sizing, self.settings.seed)
+        return Prompts(
+            self.request_filter.on(workload) if self.request_filter else workload, sizing, self.settings.seed
+        )
 
     def prompts_sized_by(self, session: Session, allowance_s: float | None = None) -> Prompts:
         return self.prompts(measure_sizing(session, self.settings, self.workload, allowance_s))
@@ -120,6 +125,7 @@ class Setup:
             env=dict(self.env),
             directory=str(self.settings.directory or ""),
             left_out=self.left_out,
+            written_argv=self.written_argv,
             baseline_argv=self.baseline.command.argv,
             shapes=Shapes(target=self.target, drafter=self.drafter, projector_mib=self.projector_mib),
             budget_s=self.settings.budget,

@@ -7,9 +7,10 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from tuner.deployments import Deployment, read_command
-from tuner.deployments.secrets import masked_value, without_secrets
-from tuner.describe.dialect import server_facts
+from tuner.deployments.secrets import engine_variables, masked_value, secret_flags
+from tuner.describe.command import Command
 from tuner.describe.engine import Engine
+from tuner.describe.flags import known_flags
 from tuner.setup.settings import Settings
 
 # What each key is for, and how it might look where it is not set.
@@ -49,9 +50,9 @@ def study_file(settings: Settings) -> str:
 
 
 def secret_names(server: Deployment) -> list[str]:
-    return sorted(
-        (server.flags.keys() & server_facts().secret) | (server.env.keys() - without_secrets(server.env).keys())
-    )
+    """Any variable that the engine does not read may be one."""
+    command = Command(tuple(known_flags().split(server.argv)))
+    return sorted(secret_flags(command) | (server.env.keys() - engine_variables(server.env).keys()))
 
 
 def _sets_a_secret(assignments: str) -> bool:
@@ -65,8 +66,8 @@ def _without_secrets(text: str) -> str:
     server = read_command(text)
     if not secret_names(server):
         return text
-    command = Engine.guessed(server.argv).split(server.argv).without(server_facts().secret)
-    env = without_secrets(server.env)
+    command = Engine.guessed(server.argv).split(server.argv)
+    command, env = command.without(secret_flags(command)), engine_variables(server.env)
     mounts = [word for inside, outside in server.mounts.items() for word in ("-v", f"{outside}:{inside}")]
     if server.image:
         variables = [word for name, value in env.items() for word in ("-e", f"{name}={value}")]

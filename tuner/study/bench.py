@@ -97,7 +97,7 @@ def rival(server: ServerUnderTest, setup: Setup, against: str) -> ServerUnderTes
     """`against` is flags to set over the first config, a whole command, a binary, a build's number or an image."""
     replaced = {"model": None, "draft": None, "command": against, "source": None, "gpu": setup.settings.gpu}
     settings = server.settings.model_copy(update=replaced)
-    same = replace(server.deployment, argv=setup.baseline.command.argv)
+    same = server.deployment.with_config(setup.baseline.command.argv)
 
     def on(**engine: str) -> ServerUnderTest:
         return ServerUnderTest(with_options(settings.model_dump(exclude_unset=True), engine), same)
@@ -118,7 +118,8 @@ def rival(server: ServerUnderTest, setup: Setup, against: str) -> ServerUnderTes
         return on(image=against)
     deployment = read_command(against)
     if deployment.program in ((), (engines.PROGRAM,)) and not deployment.image:  # it names no engine of its own
-        return ServerUnderTest(settings, replace(same, argv=deployment.argv, env=deployment.env))
+        own = replace(same, argv=deployment.argv, folded=deployment.folded, env=deployment.env, is_config=False)
+        return ServerUnderTest(settings, own)
     unnamed = dict.fromkeys(("binary", "image", "engine", "launcher"))
     return ServerUnderTest(settings.model_copy(update=unnamed), deployment)
 

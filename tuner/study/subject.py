@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +35,11 @@ class ServerUnderTest:
         written = {"directory": info.directory or None} if has_source else {"command": shlex.join(argv)}
         settings = with_options(info.settings | written, options)
         if settings.source:
-            return cls(settings, replace(read_source(settings), argv=argv), result.study)
+            return cls(settings, read_source(settings).with_config(argv), result.study)
         deployment = Deployment(
             program=info.program or info.entrypoint,
             argv=argv,
+            is_config=True,
             env=info.env,
             image=info.image,
             cwd=Path(info.directory) if info.directory else None,

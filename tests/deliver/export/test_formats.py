@@ -25,7 +25,7 @@ FIT_FOR_A_PRESET = (
     *("--chat-template", "{{ x }} $(VAR) $HOME $$ ${A:-b} `id` it's 100% <b>: ~", "--top-p", "1e-3", "--tags", "null"),
 )
 AWKWARD = (*FIT_FOR_A_PRESET, "--alias", " two\nlines; # \t\x85\u2028😀 ", "--reverse-prompt", "")
-ENV = {"GGML_CUDA_GRAPH_OPT": "1", "VAR": "$(ON) $HOME on", "ON": "no"}
+ENV = {"GGML_CUDA_GRAPH_OPT": "1", "GGML_VAR": "$(GGML_ON) $HOME on", "GGML_ON": "no"}
 NAME = "a\nargs: [x]\r\u2028b\x85[c] $(touch hit) `touch hit`; it's \x1b[2J"
 
 

@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 
 from tuner.core.errors import BadInput
 from tuner.deployments import read_command
-from tuner.deployments.secrets import without_secrets
+from tuner.deployments.secrets import engine_variables, secret_flags
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.flags import known_flags
@@ -66,14 +66,16 @@ class Exported:
 
 def of_row(result: Result, chosen: Row) -> Exported:
     info = result.run.info
+    command = Command(tuple(known_flags().split(chosen.config.argv)))
+    secret, env = secret_flags(command), engine_variables(info.env)  # the first release stored more
     return Exported(
-        argv=chosen.config.argv,
-        env=info.env,
+        argv=command.without(secret).argv if secret else chosen.config.argv,
+        env=env,
         program=info.program,
         image=info.image,
         directory=info.directory,
         mounts=info.mounts,
-        left_out=info.left_out,
+        left_out=tuple(sorted({*info.left_out, *secret, *(info.env.keys() - env.keys())})),
         measured=Measured(result, chosen),
     )
 
@@ -84,8 +86,8 @@ def of_flags(text: str) -> Exported:
         raise BadInput("--flags is empty.", 'Give flags, as in: --flags "--model model.gguf --ubatch-size 128"')
     server, facts = read_command(text), server_facts()
     whole = Command(tuple(known_flags().split(server.argv)))
-    left_out = {flag.name for flag in whole.flags} & (facts.launch_only | facts.secret)
-    env = without_secrets(server.env)
+    left_out = {flag.name for flag in whole.flags} & facts.launch_only | secret_flags(whole)
+    env = engine_variables(server.env)
     return Exported(
         argv=whole.without(left_out).argv,
         env=env,

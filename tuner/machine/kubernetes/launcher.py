@@ -74,11 +74,10 @@ class KubernetesLauncher(Launcher):
             self._running_pod()
         return f"{self._given.container['image']} ({self._image_id.rpartition('@')[2]})"
 
-    def run(self, argv: Sequence[str]) -> str:
+    def run(self, argv: Sequence[str], env: Mapping[str, str] = {}) -> str:
         program = self._given.program
-        output = (
-            self._execute(["sh", "-c", 'exec "$@" 2>&1', "sh", *program, *argv]) if program else self._run_pod(argv)
-        )
+        command = ["sh", "-c", 'exec env "$@" 2>&1', "sh", *(f"{name}={value}" for name, value in env.items())]
+        output = self._execute([*command, *program, *argv]) if program else self._run_pod(argv, env)
         text = output.stdout.decode(errors="replace")
         if output.code in (126, 127):  # from the shell or the loader: the program or a library is missing
             remedy = f"{NAME_THE_PROGRAM} If it needs the GPU, add --pause."
@@ -156,11 +155,11 @@ class KubernetesLauncher(Launcher):
         except Unschedulable:
             return self._launch(purpose, replace(errand, with_resources=False)), False
 
-    def _run_pod(self, argv: Sequence[str]) -> Output:
+    def _run_pod(self, argv: Sequence[str], env: Mapping[str, str]) -> Output:
         """Only the container runtime knows the image's entrypoint, so running it takes a pod of its own."""
         with self._lock:
             self._remove_probe()
-            pod, _ = self._launch_even_without_resources("run", Errand((), argv, {}))
+            pod, _ = self._launch_even_without_resources("run", Errand((), argv, env))
         try:
             pod.finished.wait(4 * TIMEOUT_S)
             if not (ending := pod.exit()):

@@ -53,12 +53,20 @@ class Launcher(ABC):
         """Names this exact build for people and for comparison: a binary's path and hash, or an image's digest."""
 
     @abstractmethod
-    def run(self, argv: Sequence[str]) -> str:
+    def run(self, argv: Sequence[str], env: Mapping[str, str] = {}) -> str:
         """Run the server's program to its end, as for --help, and return all it printed."""
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:
         """A seekable view of a file as the server would see it. Raises FileNotFoundError."""
+
+    def open_inside(self, path: str) -> BinaryIO:
+        """As open(), but never a file of this machine that start() would have to mount for the server."""
+        return self.open(path)
+
+    def flag_variables(self) -> dict[str, str]:
+        """The LLAMA_ARG_* variables that the image sets, and that start() therefore removes."""
+        return {}
 
     @abstractmethod
     def start(self, spec: LaunchSpec) -> Running:

@@ -22,6 +22,7 @@ from pydantic import ValidationError
 
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.records import Card
+from tuner.deployments.secrets import engine_variables
 from tuner.machine.launchers import docker_files, local
 from tuner.machine.launchers.base import Exit, Launcher, LaunchSpec, Running
 from tuner.machine.launchers.stamp import Stamp
@@ -60,9 +61,9 @@ class DockerLauncher(Launcher):
     def identity(self) -> str:
         return f"{self._name} ({self._image.id})"
 
-    def run(self, argv: Sequence[str]) -> str:
-        with _explained():
-            container = self._create(argv, {}, {})
+    def run(self, argv: Sequence[str], env: Mapping[str, str] = {}) -> str:
+        with _explained(env):
+            container = self._create(argv, env, {})
             try:
                 container.start()
                 try:
@@ -85,6 +86,9 @@ class DockerLauncher(Launcher):
     def open(self, path: str) -> BinaryIO:
         if file := docker_files.on_host(path, self._mounts):
             return file.open("rb")
+        return self.open_inside(path)
+
+    def open_inside(self, path: str) -> BinaryIO:
         with _explained(), ExitStack() as cleanup:
             container = self._create(["--version"], {}, {})  # never started
             cleanup.callback(_remove, container)
@@ -92,6 +96,11 @@ class DockerLauncher(Launcher):
             return self._open_files.enter_context(
                 docker_files.open_in(self._client.api, str(container.id), inside, cleanup)
             )
+
+    def flag_variables(self) -> dict[str, str]:
+        """Without the address, which upstream's images all set."""
+        env = dict(entry.partition("=")[::2] for entry in (self._image.attrs["Config"] or {}).get("Env") or ())
+        return {name: it for name, it in env.items() if re.fullmatch(r"LLAMA_ARG_(?!HOST$|PORT$)\w+", name)}
 
     def start(self, spec: LaunchSpec) -> Running:
         binds, renamed = docker_files.bind_files(spec.files, self._mounts)
@@ -270,9 +279,9 @@ def _explained(env: Mapping[str, str] = {}) -> Iterator[None]:
         raise
     except APIError as error:
         reason = str(error.explanation).rstrip(".")
-        for name, value in env.items():  # loosely, since a name that the daemon refuses is malformed
-            if value and re.search("KEY|TOKEN|SECRET|PASSWORD", name):
-                reason = reason.replace(value, "[hidden]")
+        for name, value in env.items():
+            if value and name not in engine_variables(env):
+                reason = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "[hidden]", reason)
         if re.search("device driver|nvidia-container|GPU vendor|CDI", reason):
             raise CannotRun(
                 f"Docker cannot give a container the GPU: {reason}.",

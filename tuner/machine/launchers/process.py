@@ -47,9 +47,9 @@ class ProcessLauncher(Launcher):
             digest.update(file.read_bytes() if small else f"{status.st_size} {status.st_mtime_ns}".encode())
         return f"{programs[-1]} ({digest.hexdigest()[:12]})"
 
-    def run(self, argv: Sequence[str]) -> str:
+    def run(self, argv: Sequence[str], env: Mapping[str, str] = {}) -> str:
         with tempfile.TemporaryFile() as output:
-            group = self._spawn(argv, {}, output)
+            group = self._spawn(argv, env, output)
             try:
                 code = group.leader.wait(local.RUN_TIMEOUT_S)
             except subprocess.TimeoutExpired:

@@ -36,7 +36,7 @@ def as_it_ran(server: ServerUnderTest, night: Night, harness: Harness) -> Harnes
     """None where its engine is gone, or another build has taken its place. Nothing is downloaded for it."""
     launcher = "process" if night.program else server.settings.launcher
     named = {"binary": None, "engine": None, "image": night.image, "launcher": launcher, "model": None, "draft": None}
-    deployment = replace(server.deployment, argv=night.argv)
+    deployment = server.deployment.with_config(night.argv)
     if night.program:
         deployment = replace(deployment, program=night.program, image=None)
     settings = server.settings.model_copy(update=named | {"command": server.settings.command or engines.PROGRAM})
