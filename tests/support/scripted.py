@@ -1,9 +1,8 @@
 """Sets up the scripted server, a model file for it, and a GPU that shows what it holds.
 
 engine = ScriptedEngine(tmp_path, when({"--ubatch-size": 256}, round_ms=10, fault="dies-at-depth"))
-engine.command("-c 2048")   # for --command; use --gpu cpu, or engine.gpu.attach(monkeypatch)
-engine.runner("-c 2048")       # or a Runner and a Baseline
-    ScriptedClock(monkeypatch)  # budgets and speeds then follow the scenario, not the machine
+{"command": engine.command("-c 2048"), "machine": engine.machine}  # options: its GPU, and a clock that it drives
+engine.runner("-c 2048")  # or a Runner and a Baseline, on the same clock
 """
 
 import json
@@ -18,6 +17,7 @@ import numpy as np
 import psutil
 
 from tests.support import scripted_server
+from tests.support.scripted_clock import ScriptedClock
 from tuner.core.records import Card
 from tuner.describe.engine import Engine
 from tuner.describe.knobs import Baseline
@@ -25,9 +25,9 @@ from tuner.describe.workloads.material import warmup
 from tuner.machine.gpu import Gpu, Reading
 from tuner.machine.host import HostGpu
 from tuner.machine.launchers.process import ProcessLauncher
-from tuner.measure.live_server import LiveServer
 from tuner.measure.live_testbed import LiveTestbed
 from tuner.measure.runner import Runner
+from tuner.setup.machine import Machine
 
 
 def when(flags, **behaviour):
@@ -43,6 +43,8 @@ class ScriptedEngine:
         self.folder.mkdir(parents=True)
         self.binary, self.model = self.folder / "llama-server", self.folder / "model.gguf"
         self.gpu = ScriptedGpu(self.folder / "gpu.json")
+        self.machine = ScriptedMachine(self.gpu)
+        self.clock = self.machine.clock
         self.follow(*rules)
         words = [sys.executable, "-IS", scripted_server.__file__, str(self.folder / "scenario.json")]
         self.binary.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
@@ -58,7 +60,9 @@ class ScriptedEngine:
 
     def runner(self, flags="", *, on_cpu=False, **rig_options):
         argv = shlex.split(self.command(flags))[1:]
-        return lab_for(self.binary, argv, self.folder, HostGpu() if on_cpu else self.gpu, **rig_options)
+        return lab_for(
+            self.binary, argv, self.folder, HostGpu() if on_cpu else self.gpu, clock=self.clock, **rig_options
+        )
 
 
 class ScriptedGpu(Gpu):
@@ -66,11 +70,6 @@ class ScriptedGpu(Gpu):
 
     def __init__(self, state):
         self._state = state
-
-    def attach(self, monkeypatch):
-        """Makes it every study's card. No lock is taken, since tests that run side by side all have this one."""
-        monkeypatch.setattr("tuner.setup.prepare.select_gpu", lambda _: self)
-        monkeypatch.setattr("tuner.setup.prepare.hold", nullcontext)
 
     def read(self):
         state = json.loads(self._state.read_text()) if self._state.exists() else None
@@ -82,32 +81,18 @@ class ScriptedGpu(Gpu):
         return ()
 
 
-class ScriptedClock:
-    """Puts every live testbed on a clock that runs by the server's reported timings, whatever the machine's load."""
+class ScriptedMachine(Machine):
+    def __init__(self, gpu):
+        self.gpu, self.clock = gpu, ScriptedClock()
+        self.wishes = []
 
-    LOAD_S = 1.0
+    def select_gpu(self, wanted):
+        self.wishes.append(wanted)
+        return HostGpu() if wanted == "cpu" else self.gpu
 
-    def __init__(self, monkeypatch):
-        self.now = 0.0
-        stream, wait_until_ready = LiveServer._stream, LiveServer.wait_until_ready
-
-        def timed_stream(*arguments):
-            completion = stream(*arguments)
-            reply = completion.reply
-            read_s, write_s = reply.prompt_ms / 1000, reply.decode_ms / 1000
-            if write_s < 0.001 * reply.decoded_tokens:  # no honest scenario is this quick: keep the client's view
-                write_s = reply.wall_s
-            self.now += read_s + write_s
-            return replace(completion, reply=replace(reply, first_token_s=read_s, wall_s=read_s + write_s))
-
-        def timed_start(server, *arguments):
-            self.now += self.LOAD_S
-            wait_until_ready(server, *arguments)
-            server.startup = replace(server.startup, load_s=self.LOAD_S)
-
-        monkeypatch.setattr(LiveServer, "_stream", timed_stream)
-        monkeypatch.setattr(LiveServer, "wait_until_ready", timed_start)
-        monkeypatch.setattr(LiveTestbed, "now", lambda _: self.now)
+    def hold(self, card):
+        """No lock is taken, since tests that run side by side all have this card."""
+        return nullcontext()
 
 
 class KeepingLab(Runner):

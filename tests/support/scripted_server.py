@@ -9,15 +9,17 @@ import math
 import os
 import re
 import sys
+import threading
 import time
 from pathlib import Path
 from random import Random
-from socketserver import StreamRequestHandler, TCPServer
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 from zlib import crc32
 
 BEHAVIOUR = {
     "round_ms": 20.0,  # one pass of the target
     "draft_token_ms": 0.5,
+    "crowding_ms": 0.5,  # on the scripted clock, for each token that another busy slot adds to a round
     "prompt_token_ms": 0.5,
     "acceptance": 0.8,  # of each drafted token, given those before it
     "jitter": 0.01,  # each request's time is off by up to this share
@@ -31,7 +33,7 @@ FAULTS = (
     *("shrunk-context", "lowered-ubatch", "other-kv-type", "oom-at-load"),
     *("looping", "garbage", "empty", "lying-timings", "remembers-prompts", "ignores-cache-prompt", "no-prefix-reuse"),
     *("dies-at-depth", "garbage-at-depth", "dies-on-image", "cycles", "decay", "leak", "drift", "forgets"),
-    *("throttled-once", "cycles-once"),
+    *("throttled-once", "cycles-once", "stalls-one", "pool-full", "ignores-grammar"),
 )
 OPTIONS = {
     "-m, --model FNAME": None,
@@ -62,6 +64,7 @@ OPTIONS = {
     "--host HOST": "127.0.0.1",
     "--port PORT": "8080",
 }
+STALL_MS = 1e9
 TRAINED_CONTEXT, LAYERS = 8192, 4
 KV_MIB_PER_TOKEN = {"f16": 1 / 512, "q8_0": 8.5 / 16 / 512, "q4_0": 4.5 / 16 / 512}  # as in scripted.py's model
 WORDS = [f" {a}{b}{c}{d}" for a in "bdfklmnprst" for b in "aeiou" for c in "lmnrst" for d in "aeiou"]
@@ -117,7 +120,11 @@ class Model:
         most = flags["--spec-ngram-mod-n-max" if flags["--spec-type"] == "ngram-mod" else "--spec-draft-n-max"]
         self.draft = int(most) if self.speculates and self.fault != "never-drafts" else 0
         self.kv_mib = self.context * KV_MIB_PER_TOKEN[flags["--cache-type-k"]]
-        self.cache, self.seen, self.chats = [], set(), 0
+        self.slots = int(flags["--parallel"]) if int(flags["--parallel"]) > 0 else 4
+        if int(flags["--parallel"]) > 0 and not flags["--kv-unified"]:
+            self.context //= self.slots
+        self.free_slots, self.lock = threading.Semaphore(self.slots), threading.Lock()
+        self.caches, self.seen, self.chats = [], set(), 0  # the caches are in the order of their last use
 
     def load(self):
         if self.fault == "oom-at-load":
@@ -186,41 +193,57 @@ class Model:
         }
         return slow.get(self.fault, 1) * (1 + self.does["jitter"] * Random().uniform(-1, 1))
 
+    def take_cache(self, prompt):
+        """How much of the prompt a slot holds, or the host's memory. That cache is used up, unless it shares little."""
+
+        def shared(cache):
+            differing = (at for at, (a, b) in enumerate(zip([*cache, None], prompt, strict=False)) if a != b)
+            return min(next(differing, len(prompt)), len(prompt) - 1)
+
+        self.caches = self.caches[-(self.slots + (64 if int(self.flags["--cache-ram"]) else 0)) :]
+        best = max(self.caches, key=shared, default=[])
+        if best and 2 * shared(best) > len(best):
+            self.caches.remove(best)
+        return shared(best)
+
     def generate(self, prompt, count, body, chat):
-        """Yields each token, its probabilities and the running timings."""
+        """Yields each token, its probabilities, the running timings, and the time that it takes alone and crowded."""
         if self.fault == "dies-at-depth" and len(prompt) > 0.8 * self.context:
             self.abort()
         if self.fault == "dies-on-image" and "image_url" in json.dumps(body.get("messages")):
             self.abort()
         reuses = self.fault == "ignores-cache-prompt" or (body.get("cache_prompt") and self.fault != "no-prefix-reuse")
-        shared = (at for at, (a, b) in enumerate(zip([*self.cache, None], prompt, strict=False)) if a != b)
-        cached = min(next(shared, len(prompt)), len(prompt) - 1) if reuses else 0
-        random = Random(hash((*prompt, body.get("seed") or 0)))
-        written = self.write(prompt, count, random, greedy=not chat)
-        slowness = self.slowness(prompt)
-        self.seen.add(tuple(prompt))
-        self.cache, self.chats = prompt + [token for token, _ in written[:-1]], self.chats + chat
-        self.publish()
+        with self.lock:
+            cached = self.take_cache(prompt) * bool(reuses)
+            if body.get("grammar") and self.fault != "ignores-grammar":
+                written = [(int(token), {}) for token in re.findall(r"\d+", body["grammar"])]
+            else:
+                written = self.write(prompt, count, Random(hash((*prompt, body.get("seed") or 0))), greedy=not chat)
+            slowness = self.slowness(prompt)
+            self.seen.add(tuple(prompt))
+            self.caches.append(prompt + [token for token, _ in written[:-1]])
+            self.chats += chat
+            stalls = self.fault == "stalls-one" and self.chats == 4
+            self.publish()
+        random = Random(hash((*prompt, *(token for token, _ in written))))  # the counts follow from the text
+        truth = 1000 if self.fault == "lying-timings" else 1
         if self.fault and self.does["fault"].endswith("-once") and self.chats > 1:
             (self.folder / "happened").touch()
         prompt_ms = (len(prompt) - cached) * self.does["prompt_token_ms"] * slowness
         timings = {"cache_n": cached, "prompt_n": len(prompt) - cached, "prompt_ms": prompt_ms}
-        time.sleep(self.does["sleep"] * prompt_ms / 1000)
         done, clock_ms, drafted, accepted = 1, 0.001, 0, 0
-        yield *written[0], timings | {"predicted_n": 1, "predicted_ms": clock_ms}
-        if self.fault == "lying-timings":
-            time.sleep(0.5)
+        yield *written[0], timings | {"predicted_n": 1, "predicted_ms": clock_ms}, prompt_ms * truth, 0
         while done < count:
             draft = min(self.draft, count - done - 1)
             run = next((at for at in range(draft) if random.random() >= self.does["acceptance"]), draft)
             round_ms = (self.does["round_ms"] + draft * self.does["draft_token_ms"]) * slowness
-            if self.does["sleep"]:
-                time.sleep(self.does["sleep"] * round_ms / 1000)
+            times = (STALL_MS if stalls else round_ms * truth), (1 + draft) * self.does["crowding_ms"]
             clock_ms, drafted, accepted = clock_ms + round_ms, drafted + draft, accepted + run
             timings |= {"predicted_n": done + run + 1, "predicted_ms": clock_ms}
             timings |= {"draft_n": drafted, "draft_n_accepted": accepted} if drafted else {}
             for token, top in written[done : done + run + 1]:
-                yield token, {} if draft else top, dict(timings)
+                yield token, {} if draft else top, dict(timings), *times
+                times = 0, 0
             done += run + 1
 
     def abort(self):
@@ -236,6 +259,7 @@ class Handler(StreamRequestHandler):
     def handle(self):
         method, self.path, _ = self.rfile.readline().decode().split()
         headers = dict(line.lower().split(b":", 1) for line in iter(lambda: self.rfile.readline().strip(), b""))
+        self.is_in_real_time = b"scripted-clock" not in headers
         if method == "GET":
             self.get()
         else:
@@ -245,6 +269,7 @@ class Handler(StreamRequestHandler):
         model = self.server.model
         props = {
             "default_generation_settings": {"n_ctx": model.context},
+            "total_slots": model.slots,
             "model_path": model.flags["--model"],
             "modalities": {"vision": bool(model.flags["--mmproj"])},
         }
@@ -257,9 +282,11 @@ class Handler(StreamRequestHandler):
         elif self.path == "/apply-template":
             self.answer({"prompt": template(body["messages"])})
         elif self.path == "/completion":
-            self.stream(body["prompt"], body["n_predict"], body, chat=False)
+            with self.server.model.free_slots:
+                self.stream(body["prompt"], body["n_predict"], body, chat=False)
         else:
-            self.stream(tokenize(template(body["messages"])), body["max_tokens"], body, chat=True)
+            with self.server.model.free_slots:
+                self.stream(tokenize(template(body["messages"])), body["max_tokens"], body, chat=True)
 
     def stream(self, prompt, count, body, chat):
         model = self.server.model
@@ -267,16 +294,27 @@ class Handler(StreamRequestHandler):
             self.answer({"error": {"code": 400, "message": "request exceeds the available context size"}}, 400)
             return
         self.start(200, "text/event-stream")
-        for token, top, timings in model.generate(prompt, min(count, model.context - len(prompt)), body, chat):
-            event = {"content": PIECES[token], "tokens": [token]}
+        self.send({"prompt_progress": {"processed": 0}})
+        self.wfile.flush()
+        if model.fault == "pool-full" and model.chats > 2:
+            self.send({"error": {"code": 500, "message": "Context size has been exceeded."}})
+            return
+        count = min(count, model.context - len(prompt))
+        for token, top, timings, takes_ms, crowding_ms in model.generate(prompt, count, body, chat):
+            really = model.does["sleep"] or model.fault == "lying-timings" or takes_ms == STALL_MS
+            if really and self.is_in_real_time:
+                time.sleep(really * takes_ms / 1000)
+            piece = PIECES.get(token, f" {token}")
+            event = {"content": piece, "tokens": [token]}
             if body.get("n_probs"):
                 listed = [{"id": one, "logprob": logprob} for one, logprob in top.items()]
                 event["completion_probabilities"] = [{"id": token, "top_logprobs": listed}]
-            self.send(({"choices": [{"delta": {"content": PIECES[token]}}]} if chat else event) | {"timings": timings})
-            if timings["predicted_n"] == 1 or model.does["sleep"]:
+            event = {"choices": [{"delta": {"content": piece}}]} if chat else event
+            self.send(event | {"timings": timings, "takes_ms": takes_ms, "crowding_ms": crowding_ms})
+            if timings["predicted_n"] == 1 or really:
                 self.wfile.flush()
         end = {"choices": [{"delta": {}, "finish_reason": "length"}]} if chat else {"stop": True, "stop_type": "limit"}
-        self.send(end | {"timings": timings})
+        self.send(end | {"timings": timings, "takes_ms": 0, "crowding_ms": 0})
         self.wfile.write(b"data: [DONE]\n\n" * chat)
 
     def send(self, event):
@@ -290,8 +328,9 @@ class Handler(StreamRequestHandler):
         self.wfile.write(f"HTTP/1.0 {status} Scripted\r\nContent-Type: {content_type}\r\n\r\n".encode())
 
 
-class Server(TCPServer):
-    allow_reuse_address = True
+class Server(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 256
 
 
 def main(scenario, *argv):

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from tuner.core.records import ONE_USER, Config, Load, Outcome, Reply
+from tuner.core.records import ONE_USER, Config, Load, Outcome, Reply, Request
 
 FURTHER = "further"  # the kind of an untimed sample that a trial answered only for its text
-BALLAST = "ballast"  # the kind of an untimed sample that only kept the load up while the last requests ended
 
 
 class Purpose(StrEnum):
@@ -37,6 +36,11 @@ class Sample:
     pinned: bool = False  # its text was dictated, so its counts hold and its times do not
     reread_tokens: int = 0  # of its conversation's history, which the server had read before
     reread_cause: str = ""
+    stretch: float = 1.0  # latency over time in a slot, of all requests that were served with it under a load
+
+    @classmethod
+    def of(cls, request: Request, reply: Reply) -> "Sample":
+        return cls(request.id, request.kind, reply, request.timed, request.continues, request.seed)
 
     @property
     def counts(self) -> bool:

@@ -15,6 +15,7 @@ class Outcome(StrEnum):
     OUT_OF_MEMORY = "out-of-memory"
     CRASH = "crash"
     HANG = "hang"
+    OVERLOADED = "overloaded"
     REJECTED_FLAG = "rejected-flag"
     WRONG_MODEL = "wrong-model"
     NOT_IN_EFFECT = "not-in-effect"
@@ -103,6 +104,16 @@ Task = tuple[Request, ...]
 
 
 @dataclass(frozen=True)
+class PinnedText:
+    """A reply for the server to write token for token."""
+
+    request_id: str
+    kind: str
+    prompt_ids: tuple[int, ...]
+    output_ids: tuple[int, ...]  # without the end token
+
+
+@dataclass(frozen=True)
 class Round:
     """One draft and its check, read off the running counters in the stream."""
 
@@ -132,12 +143,17 @@ class Reply:
     chunk_ms: tuple[float, ...] = ()
     rounds: tuple[Round, ...] = ()
     prompt_ids: tuple[int, ...] = ()
-    output_ids: tuple[int, ...] = ()
+    output_ids: tuple[int, ...] = ()  # a completion's are those written; a chat's are those of its text
 
     @property
     def decoded_tokens(self) -> int:
         """The server's decode clock starts after the first token."""
         return max(self.output_tokens - 1, 0)
+
+    @property
+    def service_s(self) -> float:
+        """How long it held a slot."""
+        return (self.prompt_ms + self.decode_ms) / 1000
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,30 @@
 """A real server, over HTTP."""
 
-import json
+import asyncio
 import re
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import httpx
-from httpx_sse import connect_sse
 
-from tuner.core.records import Failure, Knobs, Outcome, Reply, Request
+from tuner.core.history import Sample
+from tuner.core.records import ONE_USER, Failure, Load, Outcome, PinnedText, Reply, Request, Task
 from tuner.describe.dialect import server_facts
-from tuner.machine.cpu_wait import cpu_wait_s
-from tuner.machine.gpu import Gpu
-from tuner.machine.launchers.base import Running
-from tuner.measure.bounded_body import bound_body
-from tuner.measure.conditions import Conditions
-from tuner.measure.diagnosis import diagnose
-from tuner.measure.effect import not_in_effect
-from tuner.measure.server import Completion, Server, Startup, Unservable
-from tuner.measure.stream import ServerError, StreamReader
-from tuner.measure.watchdog import Watchdog
+from tuner.measure.client import Client
+from tuner.measure.reread import reread
+from tuner.measure.server import Completion, Server, Serving, Startup, Unservable
+from tuner.measure.stream import StreamReader
+from tuner.measure.traffic import BALLAST, Traffic, check_carried, overloaded
+from tuner.measure.watchdog import Observer
+from tuner.measure.wire import Props, ServerError, SlotStates, Templated, Tokenized
 
-READY_POLL_S = 0.02
-LOAD_TIMEOUT_S = 900  # 100 GB from a hard disk
-PREFILL_PATIENCE = 10  # prefill reports once a batch, and a batch can take minutes on a CPU
-EXIT_WAIT_S = 3  # a dying server cuts its connections before it has finished its log
+CHAT, COMPLETION = "/v1/chat/completions", "/completion"
+POOL_FULL = "Context size has been exceeded"
+DRAIN_POLL_S, DRAIN_POLLS = 0.05, 60  # the server looks for closed connections once a second
 # Penalties among the server's flags would otherwise move the choice away from the likeliest token.
 GREEDY = {
     "temperature": 0,
@@ -38,152 +35,247 @@ GREEDY = {
     "xtc_probability": 0,
 }
 
+T = TypeVar("T")
+
+
+class _Stopped(Exception):
+    """The caller has seen enough."""
+
 
 class LiveServer(Server):
-    def __init__(
-        self,
-        client: httpx.Client,
-        running: Running,
-        watchdog: Watchdog,
-        gpu: Gpu,
-        conditions: Conditions,
-        hang_s: float,
-    ) -> None:
-        client.event_hooks["response"].append(bound_body)
-        client.headers["Accept-Encoding"] = "identity"  # the limit counts bytes as they are sent
-        self._client = client
-        self._running = running
-        self._watchdog = watchdog
-        self._gpu = gpu
-        self._conditions = conditions
-        self._hang_s = hang_s
+    def __init__(self, client: Client, observer: Observer) -> None:
+        self.client = client
+        self._observer = observer
+        self._served_s: dict[Load, float] = defaultdict(float)
+        self._energy_j: float | None = None  # the counter, as far as it has been put down to replies
+        self.props = self._run(client.call("/props", Props))
+        context_tokens, sees_images = self.props.default_generation_settings.n_ctx, self.props.modalities.get("vision")
+        self.startup = Startup(0, context_tokens, sees_images=bool(sees_images), slots=max(self.props.total_slots, 1))
 
-    def wait_until_ready(self, knobs: Knobs, started: float) -> None:
-        self._watchdog.expect(Outcome.HANG, LOAD_TIMEOUT_S, f"The model did not load in {LOAD_TIMEOUT_S} s.")
-        while not self._healthy():
-            if self._watchdog.failure or self._running.exit():
-                raise self._failure("")
-            time.sleep(READY_POLL_S)
-        load_s = time.monotonic() - started
-        with self._guarded(None):
-            props = self._call("/props")
-            context_tokens = int(props["default_generation_settings"]["n_ctx"])
-            sees_images = bool(props.get("modalities", {}).get("vision"))
-            speculating = self._call("/slots")[0].get("speculative")
-        used_mib = self._watchdog.checked_memory_mib()
-        instead = not_in_effect(
-            knobs,
-            self._running.log(),
-            context_tokens=context_tokens,
-            speculating=speculating,
-            device_mib=None if self._gpu.card.is_cpu else used_mib,
-        )
-        self.startup = Startup(load_s, context_tokens, instead, sees_images)
+    def is_speculating(self) -> bool | None:
+        return self._run(self.client.call("/slots", SlotStates)).root[0].speculative
 
-    def ask(self, request: Request, limit_s: float | None = None) -> Reply:
-        prompt_ids = self.prompt_ids(request)
-        if len(prompt_ids) + request.max_tokens > self.startup.context_tokens:
-            raise Unservable(
-                f"{len(prompt_ids):,} tokens of prompt and {request.max_tokens:,} of reply "
-                f"do not fit a context of {self.startup.context_tokens:,}"
-            )
-        body = {
-            **({} if request.seed is None else {"seed": request.seed}),
-            **request.fields,
-            "messages": request.messages,
-            "max_tokens": request.max_tokens,
-            "cache_prompt": request.continues,
-            "stream_options": {"include_usage": True},
-        }
-        reply = self._stream("/v1/chat/completions", body, limit_s).reply
-        return replace(reply, prompt_ids=prompt_ids, output_ids=self.tokenize(reply.text))
+    def serve(self, tasks: Sequence[Task], load: Load, serving: Serving) -> None:
+        """Prompts are tokenized before the first request and replies after the last, so that no user waits for it."""
+        prompts: dict[str, tuple[int, ...]] = {}
+        tasks = [servable for task in tasks if (servable := self._servable(task, prompts, serving))]
+        ballast: list[Sample] = []
+
+        async def send(traffic: Traffic, request: Request, planned_s: float) -> bool:
+            reader, started_s = StreamReader(), traffic.now()
+
+            def sample(reply: Reply) -> Sample:
+                reply = replace(reply, prompt_ids=prompts.get(request.id, ()))
+                return replace(Sample.of(request, reply), load=load, planned_s=planned_s, started_s=started_s)
+
+            try:
+                reply = await self._reply(CHAT, _chat(request), reader, load, serving.limit_s(request))
+            except Unservable as reason:
+                if request.kind != BALLAST:
+                    serving.refused(request.id, str(reason))
+                return False
+            except asyncio.CancelledError:
+                ballast.append(sample(self._metered(reader.so_far(traffic.now() - started_s))))
+                raise
+            if request.kind == BALLAST:
+                ballast.append(sample(reply))
+                return True
+            served = sample(reply)
+            serving.add(request, replace(served, stretch=_stretch([*serving.samples, *ballast, served], load)))
+            check_carried(load, serving.samples, self.startup.slots)
+            if serving.stop():
+                raise _Stopped
+            return True
+
+        try:
+            self._drive(tasks, load, send, serving, hold=True)
+        finally:
+            serving.samples[:] = _settled(serving.samples, ballast, tasks, load, self.startup.slots)
+        if ballast:
+            self._run(self._drained())
+        for at, one in enumerate(serving.samples):  # a chat's stream does not tell its tokens
+            serving.samples[at] = replace(one, reply=replace(one.reply, output_ids=self.tokenize(one.reply.text)))
+
+    def pin(self, texts: Sequence[PinnedText], users: int, serving: Serving) -> None:
+        load, by_id, tasks = Load(users), {text.request_id: text for text in texts}, []
+        for text in by_id.values():
+            try:
+                self._check_fit(len(text.prompt_ids), len(text.output_ids))
+                tasks += [(Request(text.request_id, text.kind, (), 0, timed=False),)] * bool(text.output_ids)
+            except Unservable as reason:
+                serving.refused(text.request_id, str(reason))
+
+        async def send(traffic: Traffic, request: Request, planned_s: float) -> bool:
+            text = by_id[request.id]
+            try:
+                reply = await self._reply(COMPLETION, _dictation(text), StreamReader(), load)
+            except Unservable as reason:
+                serving.refused(request.id, str(reason))
+                return False
+            rest = iter(text.output_ids)  # a token that ends inside a character sends no event
+            came_out = reply.output_tokens == len(text.output_ids) and all(one in rest for one in reply.output_ids)
+            written = text.output_ids if came_out else reply.output_ids
+            sample = Sample.of(request, replace(reply, prompt_ids=text.prompt_ids, output_ids=written))
+            flaw = "" if came_out else "the reply did not come out as pinned"
+            times = {"planned_s": planned_s, "started_s": planned_s}
+            serving.samples.append(replace(sample, flaw=flaw, load=load, pinned=True, **times))
+            return True
+
+        self._drive(tasks, load, send, serving, hold=False)
 
     def tokenize(self, text: str) -> tuple[int, ...]:
-        with self._guarded(None):
-            return tuple(map(int, self._call("/tokenize", {"content": text})["tokens"]))
+        return self._run(self.client.call("/tokenize", Tokenized, {"content": text})).tokens
 
     def prompt_ids(self, request: Request) -> tuple[int, ...]:
-        with self._guarded(None):
-            prompt = self._call("/apply-template", {**request.fields, "messages": request.messages})["prompt"]
-            return tuple(map(int, self._call("/tokenize", {"content": prompt, "add_special": True})["tokens"]))
+        body = {**request.fields, "messages": request.messages}
+        prompt = self._run(self.client.call("/apply-template", Templated, body)).prompt
+        return self._run(self.client.call("/tokenize", Tokenized, {"content": prompt, "add_special": True})).tokens
 
     def complete(self, ids: Sequence[int], max_tokens: int, *, top: int = 0, reuse: bool = False) -> Completion:
         body = {"prompt": list(ids), "n_predict": max_tokens, "n_probs": top, "cache_prompt": reuse}
-        return self._stream("/completion", body | GREEDY | {"return_tokens": True}, None)
-
-    def peak_memory_mib(self) -> float:
-        return self._watchdog.peak_mib
-
-    def cpu_wait_s(self) -> float:
-        return cpu_wait_s(self._running.pids())
-
-    def _healthy(self) -> bool:
-        try:
-            return self._client.get("/health", timeout=2).is_success
-        except httpx.TransportError:
-            return False
-
-    def _call(self, route: str, body: Mapping[str, Any] | None = None) -> Any:
-        response = self._client.request("POST" if body else "GET", route, json=body)
-        _raise_for_error(response)
-        return response.json()
-
-    def _stream(self, route: str, body: Mapping[str, Any], limit_s: float | None) -> Completion:
-        reader = StreamReader()
-        body = {**body, "stream": True, "timings_per_token": True, "return_progress": True}
-        before = self._gpu.read()
-        started = time.monotonic()
-        with self._guarded(limit_s), connect_sse(self._client, "POST", route, json=body) as source:
-            _raise_for_error(source.response)
-            for event in source.iter_sse():
-                reader.feed(event.data, time.monotonic() - started)
-                self._expect_progress(self._hang_s * (1 if reader.decoding else PREFILL_PATIENCE))
-            reply = reader.reply(time.monotonic() - started)
-            if reply is None:
-                raise httpx.RemoteProtocolError("the stream was cut")
-        after = self._gpu.read()
-        reply = replace(
-            reply,
-            energy_j=None if before.energy_j is None or after.energy_j is None else after.energy_j - before.energy_j,
-            memory_mib=self._watchdog.checked_memory_mib(),
-            disturbance=self._conditions.disturbance(after, self._running.pids),
-        )
+        reader, self._energy_j = StreamReader(), self._observer.energy_j()
+        reply = self._run(self._reply(COMPLETION, body | GREEDY | {"return_tokens": True}, reader, ONE_USER))
         return Completion(reply, tuple(reader.logprobs))
 
-    def _expect_progress(self, within_s: float) -> None:
-        """A hung server may log on and stay healthy, so only tokens count as progress."""
-        self._watchdog.expect(Outcome.HANG, within_s, f"No token came for {within_s:.0f} s.")
+    def peak_memory_mib(self) -> float:
+        return self._observer.peak_mib
 
-    @contextmanager
-    def _guarded(self, limit_s: float | None) -> Iterator[None]:
-        self._expect_progress(self._hang_s * PREFILL_PATIENCE)
-        self._watchdog.expect(Outcome.BEATEN, limit_s, f"One request was still running after {limit_s or 0:.0f} s.")
+    def _servable(self, task: Task, prompts: dict[str, tuple[int, ...]], serving: Serving) -> Task:
+        for turn, request in enumerate(task):
+            try:
+                prompts[request.id] = self.prompt_ids(request)
+                self._check_fit(len(prompts[request.id]), request.max_tokens)
+            except Unservable as reason:
+                serving.refused(request.id, str(reason))
+                return task[:turn]
+        return task
+
+    def _check_fit(self, prompt_tokens: int, reply_tokens: int) -> None:
+        if prompt_tokens + reply_tokens > self.startup.context_tokens:
+            raise Unservable(
+                f"{prompt_tokens:,} tokens of prompt and {reply_tokens:,} of reply "
+                f"do not fit a context of {self.startup.context_tokens:,}"
+            )
+
+    def _drive(
+        self,
+        tasks: Sequence[Task],
+        load: Load,
+        send: Callable[[Traffic, Request, float], Awaitable[bool]],
+        serving: Serving,
+        *,
+        hold: bool,
+    ) -> None:
+        async def drive() -> None:
+            traffic: Traffic = Traffic(
+                lambda request, planned_s: send(traffic, request, planned_s),
+                lambda: self.client.clock.now() < serving.until,
+                self._served_s[load],
+            )
+            try:
+                if load.concurrency:
+                    await traffic.closed_loop(tasks, load.concurrency, hold=hold)
+                else:
+                    await traffic.open_loop(tasks, load)
+            finally:
+                self._served_s[load] = traffic.now()
+
+        if tasks:
+            self._energy_j = self._observer.energy_j()
+            with suppress(_Stopped):
+                self._run(drive())
+
+    async def _reply(
+        self, route: str, body: Mapping[str, Any], reader: StreamReader, load: Load, limit_s: float | None = None
+    ) -> Reply:
+        started = self.client.clock.now()
         try:
-            yield
+            async with asyncio.timeout(limit_s):
+                await self.client.stream(route, body, reader)
+        except TimeoutError:
+            raise Failure(Outcome.BEATEN, f"One request was still running after {limit_s:.0f} s.") from None
         except ServerError as error:
-            if error.code == 400 or re.search(server_facts().request_errors, str(error)):
-                raise Unservable(f"the server refused it: {error}") from error
-            raise self._failure(f"The server answered with an error: {error}") from error
+            if POOL_FULL in str(error) and load != ONE_USER:
+                raise overloaded(load, "together the requests overflowed the context that its slots share") from error
+            raise _refusal(error) or error from None
+        reply = reader.reply(self.client.clock.now() - started)
+        if reply is None:
+            raise httpx.RemoteProtocolError("the stream was cut")
+        return replace(self._metered(reply), memory_mib=self._observer.checked_memory_mib())
+
+    def _metered(self, reply: Reply) -> Reply:
+        """A reply takes the energy since the last one ended, so that none is counted twice."""
+        before, self._energy_j = self._energy_j, self._observer.energy_j()
+        energy_j = None if before is None or self._energy_j is None else self._energy_j - before
+        return replace(reply, energy_j=energy_j, disturbance=self._observer.disturbance())
+
+    async def _drained(self) -> None:
+        """Requests that were cut off must not slow the next ones."""
+        with suppress(ServerError):  # /slots can be switched off
+            for _ in range(DRAIN_POLLS):
+                await asyncio.sleep(DRAIN_POLL_S)
+                if not any(slot.is_processing for slot in (await self.client.call("/slots", SlotStates)).root):
+                    break
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            return self.client.run(work)
+        except ServerError as error:
+            raise _refusal(error) or self._observer.explain(f"The server answered with an error: {error}") from error
         except httpx.HTTPError as error:
-            deadline = time.monotonic() + EXIT_WAIT_S
-            while not self._running.exit() and time.monotonic() < deadline:
-                time.sleep(READY_POLL_S)
-            raise self._failure(f"The connection broke: {error}.") from error
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-            cause = f"{type(error).__name__}: {error}"[:300]
-            raise Failure(Outcome.BAD_OUTPUT, f"The reply is not in llama-server's format ({cause}).") from error
-        finally:
-            self._watchdog.expect(Outcome.HANG, None)
-            self._watchdog.expect(Outcome.BEATEN, None)
-
-    def _failure(self, symptom: str) -> Exception:
-        if self._watchdog.failure:
-            return self._watchdog.failure
-        ended = self._running.exit()
-        self._running.stop()  # which completes the log
-        return diagnose(self._running.log(), ended, symptom)
+            raise self._observer.explain(f"The connection broke: {error}.", may_be_dying=True) from error
 
 
-def _raise_for_error(response: httpx.Response) -> None:
-    if response.is_error:
-        raise ServerError(json.loads(response.read()).get("error"))
+def _chat(request: Request) -> dict[str, Any]:
+    return {
+        **({} if request.seed is None else {"seed": request.seed}),
+        **request.fields,
+        "messages": request.messages,
+        "max_tokens": request.max_tokens,
+        "cache_prompt": request.continues,
+        "stream_options": {"include_usage": True},
+    }
+
+
+def _dictation(text: PinnedText) -> dict[str, Any]:
+    """The grammar leaves the target one choice, while the drafter guesses freely."""
+    return {
+        "prompt": text.prompt_ids,
+        "grammar": "root ::= " + " ".join(f"<[{token}]>" for token in text.output_ids),
+        "n_predict": len(text.output_ids),
+        "cache_prompt": True,  # no time is taken from it
+        "return_tokens": True,
+        "ignore_eos": False,
+        "stop": [],
+    }
+
+
+def _refusal(error: ServerError) -> Unservable | None:
+    is_about_the_request = error.code == 400 or re.search(server_facts().request_errors, str(error))
+    return Unservable(f"the server refused it: {error}") if is_about_the_request else None
+
+
+def _stretch(samples: Sequence[Sample], load: Load) -> float:
+    service_s = sum(sample.reply.service_s for sample in samples)
+    return sum(sample.latency_s for sample in samples) / service_s if service_s and load != ONE_USER else 1.0
+
+
+def _settled(
+    samples: Sequence[Sample], ballast: Sequence[Sample], tasks: Sequence[Task], load: Load, slots: int
+) -> list[Sample]:
+    """With what can be told only from all requests together."""
+    everything = [*samples, *ballast]
+    stretch, by_id = _stretch(everything, load), {sample.request_id: sample for sample in samples}
+    turn_before = {turn.id: before.id for task in tasks for before, turn in pairwise(task) if turn.continues}
+    energy_j = sum(one.reply.energy_j or 0 for one in everything) if load != ONE_USER else 0
+    tokens = sum(one.reply.output_tokens for one in everything)
+    settled = []
+    for sample in samples:
+        if before := by_id.get(turn_before.get(sample.request_id, "")):
+            again, cause = reread(sample, before, [one for one in everything if one not in (sample, before)], slots)
+            sample = replace(sample, reread_tokens=again, reread_cause=cause)
+        if energy_j and tokens:
+            share_j = energy_j * sample.reply.output_tokens / tokens
+            sample = replace(sample, reply=replace(sample.reply, energy_j=share_j))
+        settled.append(replace(sample, stretch=stretch))
+    return settled

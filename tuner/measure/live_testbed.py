@@ -4,24 +4,28 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-import httpx
-
-from tuner.core.records import Config, Failure
+from tuner.core.records import Config, Failure, Outcome
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine
 from tuner.describe.flags import Flag
 from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Launcher, LaunchSpec
 from tuner.machine.launchers.local import read_log
+from tuner.measure.client import Client
+from tuner.measure.clock import Clock
 from tuner.measure.conditions import Conditions
 from tuner.measure.diagnosis import Unexplained
+from tuner.measure.effect import not_in_effect
 from tuner.measure.imposed import refuse_imposed
 from tuner.measure.live_server import LiveServer
 from tuner.measure.server import HANG_S, HEADROOM_MIB, Server, Testbed
-from tuner.measure.watchdog import Watchdog
+from tuner.measure.watchdog import POLL_S, Watchdog
 
+READY_POLL_S = 0.02
+LOAD_TIMEOUT_S = 900  # 100 GB from a hard disk
 LOAD_ATTEMPTS = 8
 QUICK_FAILURE_S = 5
 RELEASE_WAIT_S = 5  # the driver frees a process's memory a moment after it has gone
@@ -40,6 +44,8 @@ class LiveTestbed(Testbed):
         vram_limit_mib: float | None = None,
         headroom_mib: float = HEADROOM_MIB,
         hang_s: float = HANG_S,
+        clock: Clock | None = None,
+        poll_s: float = POLL_S,
     ) -> None:
         self.card = gpu.card
         self.identity = launcher.identity()
@@ -52,9 +58,11 @@ class LiveTestbed(Testbed):
         self._env = dict(env or {})
         self._imposed = imposed
         self._hang_s = hang_s
+        self._clock = clock or Clock()
+        self._poll_s = poll_s
 
     def now(self) -> float:
-        return time.monotonic()
+        return self._clock.now()
 
     @contextmanager
     def launch(self, config: Config, log_path: Path) -> Iterator[Server]:
@@ -86,18 +94,30 @@ class LiveTestbed(Testbed):
             files=tuple(flag.values[0] for flag in command.flags if flag.name in facts.files and flag.values),
         )
         others_mib = self._gpu.read().used_mib
-        started = time.monotonic()
+        started = self.now()
         stack.callback(self._wait_for_release, others_mib)
         running = self._launcher.start(spec)
         stack.callback(running.stop)
-        watchdog = Watchdog(self._gpu, running, others_mib=others_mib, limit_mib=self.limit_mib)
-        stack.enter_context(closing(watchdog))
-        # The server may close a connection just as it is reused, and a proxy has no business on loopback.
-        # It speaks plain HTTP, and loading certificates would cost every launch 60 ms.
-        headers = {"Authorization": f"Bearer {key}", "Connection": "close"}
-        client = httpx.Client(base_url=running.url, headers=headers, timeout=None, trust_env=False, verify=False)
-        server = LiveServer(stack.enter_context(client), running, watchdog, self._gpu, self.conditions, self._hang_s)
-        server.wait_until_ready(config.knobs, started)
+        limits = {"others_mib": others_mib, "limit_mib": self.limit_mib, "poll_s": self._poll_s}
+        watchdog = stack.enter_context(closing(Watchdog(self._gpu, running, self.conditions, **limits)))
+        client = stack.enter_context(closing(Client(running.url, key, self._hang_s, self._clock)))
+        while not client.run(client.is_healthy()):
+            if watchdog.failure or running.exit():
+                raise watchdog.explain("")
+            if self.now() > started + LOAD_TIMEOUT_S:
+                raise Failure(Outcome.HANG, f"The model did not load in {LOAD_TIMEOUT_S} s.")
+            time.sleep(READY_POLL_S)
+        load_s = self.now() - started
+        server = LiveServer(client, watchdog)
+        speculating, used_mib = server.is_speculating(), watchdog.checked_memory_mib()
+        instead = not_in_effect(
+            config.knobs,
+            running.log(),
+            context_tokens=server.startup.context_tokens,
+            speculating=speculating,
+            device_mib=None if self.card.is_cpu else used_mib,
+        )
+        server.startup = replace(server.startup, load_s=load_s, not_in_effect=instead)
         return server
 
     def _wait_for_release(self, others_mib: float) -> None:

@@ -1,6 +1,7 @@
 """A testbed with a notebook: every launch made through it is judged and stored, however it ends."""
 
 import errno
+import math
 import os
 import shutil
 import uuid
@@ -11,12 +12,11 @@ from functools import partial
 from pathlib import Path
 
 from tuner.core.history import Launch, Purpose, Sample
-from tuner.core.records import Config, Failure, Outcome, Request, Task
+from tuner.core.records import ONE_USER, Config, Failure, Load, Outcome, PinnedText, Request, Task
 from tuner.core.text import many
 from tuner.describe.knobs import chain
 from tuner.machine.launchers.local import read_log, unwritable
-from tuner.measure.flaws import flaw
-from tuner.measure.server import Completion, Server, Testbed, Unservable
+from tuner.measure.server import Completion, Server, Serving, Testbed, Unservable
 
 LOG_TAIL_LINES = 25
 MIN_FREE_MIB = 1
@@ -34,9 +34,28 @@ class Session:
     ) -> None:
         self.server = server
         self.config = config
-        self.samples: list[Sample] = []
+        self._servings: list[Serving] = []
         self._unserved = unserved
         self._retakes = retakes
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for serving in self._servings for sample in serving.samples]
+
+    @property
+    def launch(self) -> Launch:
+        """What has been measured so far."""
+        samples, startup = tuple(self.samples), self.server.startup
+        return Launch(
+            self.config,
+            Purpose.SEARCH,
+            samples,
+            load_s=startup.load_s,
+            context_tokens=startup.context_tokens,
+            peak_memory_mib=self.server.peak_memory_mib(),
+            load=next((sample.load for sample in samples if sample.timed), ONE_USER),
+            peak_memory_by_device_mib=self.server.peak_memory_by_device_mib(self.config.devices),
+        )
 
     @property
     def will_be_retaken(self) -> bool:
@@ -44,31 +63,45 @@ class Session:
         disturbances = (sample.reply.disturbance for sample in self.samples if sample.counts)
         return self._retakes(next(filter(None, disturbances), ""))
 
-    def ask(self, request: Request, limit_s: float | None = None) -> Sample:
-        """A prompt that this launch has seen is not timed again: n-gram tables and drafters remember the answer."""
-        repeated = any(sample.request_id == request.id for sample in self.samples)
-        reply = self.server.ask(request, limit_s)
-        timed = request.timed and not repeated
-        sample = Sample(request.id, request.kind, reply, timed, request.continues, request.seed, flaw(request, reply))
-        self.samples.append(sample)
-        return sample
+    def serve(
+        self,
+        tasks: Sequence[Task],
+        load: Load = ONE_USER,
+        *,
+        stop: Callable[[], object] = bool,
+        limit: Callable[[Request], float | None] = lambda _: None,
+        until: float = math.inf,
+    ) -> list[Sample]:
+        """A task ends at its first request that cannot be served, which is noted for the report.
+
+        `stop` is asked after each reply, and may raise a `Failure`. Requests in flight are then cut off.
+        A request that runs past its `limit` in seconds ends the launch as beaten. None is sent after `until`.
+        """
+        serving = Serving(self._unserved.setdefault, stop, limit, until, {one.request_id for one in self.samples})
+        self._servings.append(serving)
+        self.server.serve(tasks, load, serving)
+        return list(serving.samples)
 
     def run(self, task: Task, limit: Callable[[Request], float | None] = lambda _: None) -> list[Sample]:
-        """A task ends at its first request that cannot be served, which is noted for the report."""
-        samples = []
-        for request in task:
-            try:
-                samples.append(self.ask(request, limit(request)))
-            except Unservable as reason:
-                self._unserved.setdefault(request.id, str(reason))
-                break
-        return samples
+        return self.serve([task], limit=limit)
+
+    def ask(self, request: Request) -> Sample:
+        if samples := self.run((request,)):
+            return samples[0]
+        raise Unservable(self._unserved.pop(request.id))
+
+    def pinned(self, texts: Sequence[PinnedText], users: int = 1, *, until: float = math.inf) -> list[Sample]:
+        """Untimed samples, whose counts are those that free replies with this text would have had."""
+        self._servings.append(serving := Serving(self._unserved.setdefault, until=until))
+        self.server.pin(texts, users, serving)
+        return list(serving.samples)
 
     def complete(
         self, kind: str, ids: Sequence[int], max_tokens: int, *, top: int = 0, reuse: bool = False
     ) -> Completion:
         completion = self.server.complete(ids, max_tokens, top=top, reuse=reuse)
-        self.samples.append(Sample(f"{kind}-{len(self.samples)}", kind, completion.reply, timed=False, continues=reuse))
+        sample = Sample(f"{kind}-{len(self.samples)}", kind, completion.reply, timed=False, continues=reuse)
+        self._servings.append(Serving(self._unserved.setdefault, samples=[sample]))
         return completion
 
 
@@ -152,16 +185,8 @@ class Runner:
         if not interruption:
             _require_room(self._logs)
         total_s = self.testbed.now() - started
-        launch = Launch(config, purpose, engine=self.testbed.identity, total_s=total_s, log_path=str(log_path))
-        if session:
-            launch = replace(
-                launch,
-                samples=tuple(session.samples),
-                load_s=session.server.startup.load_s,
-                context_tokens=session.server.startup.context_tokens,
-                peak_memory_mib=session.server.peak_memory_mib(),
-                peak_memory_by_device_mib=session.server.peak_memory_by_device_mib(config.devices),
-            )
+        launch = replace(session.launch, purpose=purpose) if session else Launch(config, purpose)
+        launch = replace(launch, engine=self.testbed.identity, total_s=total_s, log_path=str(log_path))
         if failure:
             launch = replace(launch, outcome=failure.outcome, message=failure.message, log_tail=_tail(log_path))
         return launch, interruption

@@ -1,15 +1,18 @@
-"""The seam: `Testbed.launch(config)` gives a `Server`, and `Server.ask(request)` a `Reply`.
+"""The seam: `Testbed.launch(config)` gives a `Server`, and `Server.serve(tasks, load)` its samples.
 
 Search, confirmation and every proof are procedures over these two. A live server and a replay both implement them.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tuner.core.records import Card, Config, Reply, Request
+from tuner.core.history import Sample
+from tuner.core.records import Card, Config, Load, PinnedText, Reply, Request, Task
+from tuner.measure.flaws import flaw
 
 HEADROOM_MIB = 128  # what a desktop or the driver may take at any moment
 HANG_S = 30.0
@@ -25,6 +28,7 @@ class Startup:
     context_tokens: int  # what one request can use, by the server's own account
     not_in_effect: str = ""  # what the server did in place of what the flags asked for
     sees_images: bool = False
+    slots: int = 1
 
 
 @dataclass(frozen=True)
@@ -33,14 +37,35 @@ class Completion:
     logprobs: tuple[Mapping[int, float], ...] = ()  # for each output token, the likeliest ids; empty under speculation
 
 
+@dataclass
+class Serving:
+    """The caller's side of one `Server.serve`. What was served is here however that ends."""
+
+    refused: Callable[[str, str], object]  # is told a request's id and why; its task ends there
+    stop: Callable[[], object] = bool  # is asked after each reply
+    limit_s: Callable[[Request], float | None] = lambda _: None  # past it the launch ends as beaten
+    until: float = math.inf  # on the testbed's clock; no request is sent after it
+    seen: set[str] = field(default_factory=set)
+    samples: list[Sample] = field(default_factory=list)  # in the order in which they ended
+
+    def add(self, request: Request, sample: Sample) -> None:
+        """A prompt that this launch has seen is not timed again: n-gram tables and drafters remember the answer."""
+        timed = request.timed and request.id not in self.seen
+        self.seen.add(request.id)
+        self.samples.append(replace(sample, timed=timed, flaw=flaw(request, sample.reply)))
+
+
 class Server(ABC):
     """Every method raises `Failure` when the server has died, hung or run out of memory."""
 
     startup: Startup
 
     @abstractmethod
-    def ask(self, request: Request, limit_s: float | None = None) -> Reply:
-        """Past `limit_s` the launch ends as beaten."""
+    def serve(self, tasks: Sequence[Task], load: Load, serving: Serving) -> None: ...
+
+    @abstractmethod
+    def pin(self, texts: Sequence[PinnedText], users: int, serving: Serving) -> None:
+        """Write exactly these replies, that many at once."""
 
     @abstractmethod
     def tokenize(self, text: str) -> tuple[int, ...]: ...

@@ -1,6 +1,5 @@
-"""Watches one server's memory and progress, and stops it before it harms the machine or the budget."""
+"""Watches one server from outside, and stops it before it harms the machine."""
 
-import math
 import threading
 import time
 from contextlib import suppress
@@ -11,27 +10,69 @@ from tuner.core.errors import CannotRun
 from tuner.core.records import Failure, Outcome
 from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Running
+from tuner.measure.conditions import Conditions
+from tuner.measure.diagnosis import diagnose
 
 POLL_S = 0.05
 HOST_HEADROOM_MIB = 512  # below this the kernel starts to kill, and it may pick another process
+EXIT_WAIT_S = 3  # a dying server cuts its connections before it has finished its log
 
 
-class Watchdog:
-    def __init__(self, gpu: Gpu, running: Running, *, others_mib: float, limit_mib: float) -> None:
-        self.peak_mib = 0.0
+class Observer:
+    """What is known of a server beside its replies. Of one that somebody else started, that is nothing."""
+
+    peak_mib = 0.0
+
+    def checked_memory_mib(self) -> float:
+        return 0.0
+
+    def energy_j(self) -> float | None:
+        """A running counter."""
+        return None
+
+    def disturbance(self) -> str:
+        return ""
+
+    def explain(self, symptom: str, *, may_be_dying: bool = False) -> Exception:
+        return Failure(Outcome.CRASH, symptom)
+
+
+class Watchdog(Observer):
+    def __init__(
+        self,
+        gpu: Gpu,
+        running: Running,
+        conditions: Conditions,
+        *,
+        others_mib: float,
+        limit_mib: float,
+        poll_s: float = POLL_S,
+    ) -> None:
         self.failure: Exception | None = None
         self._gpu = gpu
         self._running = running
+        self._conditions = conditions
         self._others_mib = others_mib
         self._limit_mib = limit_mib
-        self._deadlines: dict[Outcome, tuple[float, str]] = {}
+        self._poll_s = poll_s
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
 
-    def expect(self, outcome: Outcome, within_s: float | None, message: str = "") -> None:
-        """End the launch with this outcome unless the deadline is renewed, or lifted with None, in time."""
-        self._deadlines[outcome] = (math.inf if within_s is None else time.monotonic() + within_s, message)
+    def energy_j(self) -> float | None:
+        return self._gpu.read().energy_j
+
+    def disturbance(self) -> str:
+        return self._conditions.disturbance(self._gpu.read(), self._running.pids)
+
+    def explain(self, symptom: str, *, may_be_dying: bool = False) -> Exception:
+        deadline = time.monotonic() + EXIT_WAIT_S * may_be_dying
+        while not (ended := self._running.exit()) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if self.failure:
+            return self.failure
+        self._running.stop()  # which completes the log
+        return diagnose(self._running.log(), ended, symptom)
 
     def checked_memory_mib(self) -> float:
         """Every reading is held to the limit, since a quick request can end between two polls."""
@@ -51,7 +92,7 @@ class Watchdog:
 
     def _watch(self) -> None:
         try:
-            while not self._closed.wait(POLL_S):
+            while not self._closed.wait(self._poll_s):
                 self._check()
         except Exception as error:  # a server must not run on unguarded; the measuring thread raises this
             self.failure = error
@@ -62,6 +103,3 @@ class Watchdog:
         self.checked_memory_mib()
         if psutil.virtual_memory().available < HOST_HEADROOM_MIB * 2**20 and self._running.pids():
             raise Failure(Outcome.OUT_OF_MEMORY, f"Stopped with under {HOST_HEADROOM_MIB} MiB of host memory left.")
-        for outcome, (deadline, message) in list(self._deadlines.items()):
-            if time.monotonic() > deadline:
-                raise Failure(outcome, message)

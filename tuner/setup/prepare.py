@@ -16,6 +16,7 @@ from tuner.machine.launchers.base import Launcher
 from tuner.machine.pause import paused, restore_paused
 from tuner.machine.profiles import find_profile, profile_of
 from tuner.machine.select import hold, select_gpu
+from tuner.measure.clock import Clock
 from tuner.measure.conditions import named
 from tuner.measure.live_testbed import LiveTestbed
 from tuner.setup import engines
@@ -23,12 +24,19 @@ from tuner.setup.assemble import assemble, model_shape
 from tuner.setup.devices import CPU
 from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs, read_inputs
+from tuner.setup.machine import Machine
 from tuner.setup.model_files import missing_files, model_files
 from tuner.setup.progress import Consent
 from tuner.setup.settings import Settings, default_preset, load_settings
 from tuner.setup.setup import Setup
 from tuner.store.store import Store
 from tuner.study.shared.card import claimed
+
+
+class ThisMachine(Machine):
+    clock = Clock()
+    select_gpu = staticmethod(select_gpu)
+    hold = staticmethod(hold)
 
 
 def with_preset(settings: Settings) -> Settings:
@@ -104,10 +112,11 @@ def prepared(
     if beside:
         settings = settings.model_copy(update={"pause": None, "gpu": CPU if beside.is_cpu else beside.uuid})
     inputs = read_inputs(settings, deployment or read_source(settings))
+    machine = settings.machine or ThisMachine()
     with ExitStack() as stack:
         for restored in restore_paused():
             say(f"Restored {restored}, which a killed tuner had paused.")
-        launcher, find_gpu = _pods(inputs, stack) if inputs.in_cluster else _here(inputs, consent)
+        launcher, find_gpu = _pods(inputs, stack) if inputs.in_cluster else _here(inputs, consent, machine)
         stack.enter_context(closing(launcher))
         for orphan in launcher.remove_orphans():
             say(f"Stopped {orphan}, which a killed tuner had left running.")
@@ -123,7 +132,7 @@ def prepared(
             as_written = replace(inputs, engine=Engine.guessed(inputs.deployment.argv))
             setup = replace(assemble(as_written, gpu.card, launcher), lacking=error)
         if not beside:
-            stack.enter_context(hold(gpu.card))
+            stack.enter_context(machine.hold(gpu.card))
             stack.enter_context(claimed(gpu.card, store))
         if settings.pause and not inputs.in_cluster:
             stack.enter_context(paused(settings.pause, settings.namespace))
@@ -136,16 +145,17 @@ def prepared(
             vram_limit_mib=settings.vram_limit,
             headroom_mib=settings.headroom_mib,
             hang_s=settings.hang_timeout,
+            clock=machine.clock,
         )
         yield setup if beside else replace(setup, notes=(*setup.notes, *_tenant_notes(testbed))), testbed
 
 
-def _here(inputs: Inputs, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
+def _here(inputs: Inputs, consent: Consent, machine: Machine) -> tuple[Launcher, Callable[[], Gpu]]:
     """Where the engine has to be fetched, the models' downloads are agreed to with it."""
     settings, deployment = inputs.settings, inputs.deployment
     if not (deployment.program or deployment.image):  # with no command, no config.ini is looked to for the model
         model_files(settings, deployment)
-    gpu = select_gpu(settings.gpu)
+    gpu = machine.select_gpu(settings.gpu)
     launcher, downloads = engines.local_launcher(settings, deployment, gpu.card)
     if launcher is None:
         if engines.launcher_kind(settings, deployment) == "process":

@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    InstanceOf,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
@@ -25,6 +26,7 @@ from tuner.core.text import inert
 from tuner.core.units import Mib, Seconds, Tokens
 from tuner.describe.workloads import BUILT_IN
 from tuner.measure.server import HANG_S, HEADROOM_MIB
+from tuner.setup.machine import Machine
 
 DEFAULT_FILE = Path("tuner.yaml")
 PATH_KEYS = ("workload", "source", "model", "draft", "binary", "space", "engine", "replay")
@@ -91,6 +93,7 @@ class Settings(Document):
     name: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_typeable)] | None = None
     storage: str | None = None
     preset: Preset | None = None
+    machine: InstanceOf[Machine] | None = None  # from Python alone; by default the one that this runs on
 
     def anchored(self, folder: Path) -> "Settings":
         """With relative paths taken from this folder, as a study file's are from its own."""

@@ -100,6 +100,7 @@ requests = sa.Table(
     sa.Column("pinned", sa.Boolean, nullable=False),
     sa.Column("reread_tokens", sa.Integer, nullable=False),
     sa.Column("reread_cause", sa.Text, nullable=False),
+    sa.Column("stretch", sa.Float, nullable=False),
 )
 
 # Measurements that outlive a study, such as the quality of a cache type on a model.

@@ -26,6 +26,7 @@ COLUMNS: dict[str, list[Any]] = {
         ("pinned", sa.Boolean, sa.false()),
         ("reread_tokens", sa.Integer, "0"),
         ("reread_cause", sa.Text, ""),
+        ("stretch", sa.Float, "1"),
     ],
 }
 
