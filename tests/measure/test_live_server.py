@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.scripted import ScriptedGpu, lab_for
 from tuner.core.history import Purpose
-from tuner.core.records import Request
+from tuner.core.records import Load, PinnedText, Request
 from tuner.describe.workloads import prose
 from tuner.measure import watchdog
 
@@ -116,9 +116,8 @@ def test_a_build_without_a_gpu_is_seen_to_run_on_the_cpu(launch, tmp_path):
 
 
 @pytest.mark.parametrize("poll_s", [watchdog.POLL_S, 3600], ids=["by a poll", "between polls"])
-def test_a_server_is_stopped_at_the_memory_limit(launch, monkeypatch, poll_s):
-    monkeypatch.setattr(watchdog, "POLL_S", poll_s)
-    done = launch(vram_limit_mib=30)
+def test_a_server_is_stopped_at_the_memory_limit(launch, poll_s):
+    done = launch(vram_limit_mib=30, poll_s=poll_s)
     assert done.outcome == "out-of-memory"
     assert "over the 30 MiB on offer" in done.message
 
@@ -129,7 +128,7 @@ def test_a_server_that_dies_or_hangs_is_told_apart_and_cleared_away(launch, name
     victims = []
 
     def work(session):
-        session.server._hang_s = 0.1 if outcome == "hang" else 30  # only now, so that a slow warm-up is no hang
+        session.server.client.hang_s = 0.1 if outcome == "hang" else 30  # only now, so that a slow warm-up is no hang
         victims.append(server_process())
         victims[0].send_signal(getattr(signal, name))
         session.ask(ASKING)
@@ -150,3 +149,36 @@ def test_a_port_that_is_taken_is_given_up_for_another(launch, engine_9222, tmp_p
         wrapper.chmod(0o755)
         assert launch(binary=wrapper).outcome == "ok"
     assert (tmp_path / "tried").exists()
+
+
+def stories(count):
+    return [(replace(ASKING, id=str(n), messages=({"role": "user", "content": f"Story {n}."},)),) for n in range(count)]
+
+
+def test_four_users_share_two_slots_and_the_wait_is_in_their_first_token(launch, paced_v1):
+    done = launch("-np 2", lambda session: session.serve(stories(4), Load(4)), binary=paced_v1)
+    first, _, third, _ = sorted(done.counted, key=lambda one: one.ttft_s)
+    assert (done.outcome, done.load) == ("ok", Load(4))
+    assert third.started_s < first.started_s + first.reply.wall_s
+    assert third.ttft_s - third.reply.prompt_ms / 1000 > 0.5 * first.reply.decode_ms / 1000
+    assert third.stretch > 1.3
+
+
+def test_a_pinned_reply_has_the_tokens_and_the_rounds_of_the_free_one(launch, engine_v1):
+    free, texts = [], []
+
+    def work(session):
+        for number in range(3):
+            prompt = session.server.tokenize(f"Story {number} is about the")
+            free.append(session.complete("free", prompt, 24).reply)
+            texts.append(PinnedText(str(number), "chat", prompt, free[-1].output_ids))
+        texts.append(PinnedText("foreign", "chat", prompt, session.server.tokenize("Ein 日本語 text 🙂 here")))
+        session.pinned(texts, 2)
+
+    done = launch("-np 2 --spec-type draft-mtp --spec-draft-n-max 3", work, binary=engine_v1, model="toy-mtp.gguf")
+    pinned = sorted((one for one in done.samples if one.pinned), key=lambda one: one.request_id)
+    assert [(one.flaw, one.reply.output_ids) for one in pinned] == [("", text.output_ids) for text in texts]
+    assert [(len(one.reply.rounds), one.reply.accepted) for one in pinned[:3]] == [
+        (len(reply.rounds), reply.accepted) for reply in free
+    ]
+    assert pinned[0].reply.accepted > pinned[3].reply.accepted

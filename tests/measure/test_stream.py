@@ -3,7 +3,8 @@ import json
 import pytest
 
 from tuner.core.records import Round
-from tuner.measure.stream import ServerError, StreamReader
+from tuner.measure.stream import StreamReader
+from tuner.measure.wire import ServerError
 
 
 def timings(tokens, ms, drafted=0, accepted=0):

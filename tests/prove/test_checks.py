@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.scripted import ScriptedClock, ScriptedEngine, when
+from tests.support.scripted import ScriptedEngine, when
 from tuner.core.history import Purpose
 from tuner.core.records import Request
 from tuner.describe.workloads import filler
@@ -13,11 +13,6 @@ FLAGS = "-c 2048 -ngl 99 --spec-type ngram-mod --spec-ngram-mod-n-max 4 --spec-n
 AMPLE_S = 3000
 SLOW = when({}, prompt_token_ms=10, round_ms=150, jitter=0)
 TASKS = [(Request(f"task/{n}", "chat", ({"role": "user", "content": filler(n, 200)},), 24),) for n in range(18)]
-
-
-@pytest.fixture(autouse=True)
-def patient_with_a_stalled_client(monkeypatch):
-    monkeypatch.setattr("tuner.measure.flaws.CLOCK_SLACK_S", 60)
 
 
 def proved(tmp_path, fault, flags=FLAGS, tasks=TASKS, seconds=AMPLE_S, **options):
@@ -109,21 +104,19 @@ def test_without_time_nothing_is_launched_and_nothing_is_claimed(tmp_path):
     assert (left(proof), proof.passed) == (["context", "steady-speed", "output"], False)
 
 
-def test_a_fill_that_runs_out_of_time_says_how_far_it_came(tmp_path, monkeypatch):
+def test_a_fill_that_runs_out_of_time_says_how_far_it_came(tmp_path):
     runner, base = ScriptedEngine(tmp_path, SLOW).runner("-c 8192")
-    clock = ScriptedClock(monkeypatch)
     proof = fill(runner, base.config, until=30)
     assert 1500 < proof.depth.filled_tokens < 3000
     assert f"proved to {proof.depth.filled_tokens:,} tokens" in proof.unchecked[0].message
-    assert clock.now <= 30
+    assert runner.testbed.now() <= 30
 
 
 @pytest.mark.parametrize("seconds", [10, 20, 200])
-def test_the_stages_shrink_to_the_time_on_offer(tmp_path, monkeypatch, seconds):
+def test_the_stages_shrink_to_the_time_on_offer(tmp_path, seconds):
     runner, base = ScriptedEngine(tmp_path, SLOW).runner(FLAGS)
-    clock = ScriptedClock(monkeypatch)
     proof = prove(runner, base, base.config, TASKS, until=seconds)
-    assert clock.now <= 1.1 * seconds  # the last step cannot be cut short
+    assert runner.testbed.now() <= 1.1 * seconds  # the last step cannot be cut short
     assert proof.depth and not proof.findings
     assert proof.passed == (seconds > 60)
 

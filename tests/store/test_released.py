@@ -18,7 +18,7 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from tests.support.cli import write_space
-from tests.support.scripted import ScriptedClock, ScriptedEngine, when
+from tests.support.scripted import ScriptedEngine, when
 from tuner import api
 from tuner.cli.main import app
 from tuner.core.errors import CannotRun
@@ -37,21 +37,27 @@ def scripted_study(folder, monkeypatch):
     engine = ScriptedEngine(folder, when({}, acceptance=1))
     monkeypatch.chdir(folder)
     monkeypatch.setattr(ProcessLauncher, "identity", lambda _: "scripted/llama-server (0123456789ab)")
-    engine.gpu.attach(monkeypatch)
-    ScriptedClock(monkeypatch)
     prompts = [json.dumps({"prompt": f"Explain {topic}.", "max_tokens": 16}) for topic in TOPICS]
     (folder / "prompts.jsonl").write_text("\n".join(prompts))
     write_space(folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[2, 4, 8])
     command = "scripted/llama-server -m scripted/model.gguf -c 512 -ngl 99 -np 1 --fit off"
-    return {"command": command, "workload": "prompts.jsonl", "space": "space.yaml", "trials": 3, "budget": "1m"}
+    return {
+        "command": command,
+        "workload": "prompts.jsonl",
+        "space": "space.yaml",
+        "trials": 3,
+        "budget": "1m",
+        "machine": engine.machine,
+    }
 
 
 def write_dump(target):
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as monkeypatch:
         folder = Path(name).resolve()
         monkeypatch.setenv("TUNER_HOME", str(folder))
-        result = api.optimize(api.load_settings(options=scripted_study(folder, monkeypatch)))
-        subject = api.subject(options={"name": result.study.name, "budget": "1m"})
+        options = scripted_study(folder, monkeypatch)
+        result = api.optimize(api.load_settings(options=options))
+        subject = api.subject(options={"name": result.study.name, "budget": "1m", "machine": options["machine"]})
         api.bench(subject, rounds=2, tasks=1)
         api.nightly(subject, search=False)
         with closing(sqlite3.connect(folder / "tuner.db")) as database:

@@ -88,7 +88,7 @@ def test_a_name_takes_the_stored_recommendation_and_leaves_the_report_as_it_was(
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
     result = api.optimize(api.load_settings(options=testbed.options(name="mine", space=str(space), sampler="grid")))
     assert result.verdict == "improved"
-    stored = api.subject(options={"name": "mine"})
+    stored = api.subject(options={"name": "mine", "machine": testbed.engine.machine})
     assert api.bench(stored, rounds=1).own.config == result.recommended.config
     assert api.nightly(stored, search=False).night.argv == result.recommended.config.argv
     api.bench(testbed.subject("-c 1024 -ngl 99"), rounds=1)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cli import write_prompts, write_space
-from tests.support.scripted import ScriptedClock, ScriptedEngine, when
+from tests.support.scripted import ScriptedEngine, when
 from tuner import api
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Purpose
@@ -19,7 +19,6 @@ DRAFTS = {"speculation": ["ngram-mod"], "ngram_draft_max": [2, 4, 8]}
 @pytest.fixture
 def study(tmp_path, monkeypatch):
     engine = ScriptedEngine(tmp_path)
-    engine.gpu.attach(monkeypatch)
     monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
     monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
 
@@ -30,10 +29,11 @@ def study(tmp_path, monkeypatch):
             "workload": str(write_prompts(tmp_path / "prompts.jsonl", 12)),
             "space": str(write_space(tmp_path / "space.yaml", **knobs)),
             "sampler": "grid",
+            "machine": engine.machine,
         }
         return api.optimize(api.load_settings(options=given | options), watcher=watcher)
 
-    run.engine, run.clock = engine, ScriptedClock(monkeypatch)
+    run.engine, run.clock = engine, engine.clock
     return run
 
 
@@ -126,7 +126,7 @@ def test_the_same_name_with_another_command_is_refused(study):
 @pytest.mark.parametrize("budget_s", [20, 60])
 def test_a_study_ends_within_its_budget_with_an_answer(study, budget_s):
     result = study(budget=budget_s, sampler="random", knobs=DRAFTS | {"ngram_size": list(range(2, 40))})
-    assert study.clock.now <= 1.1 * budget_s
+    assert study.clock.now() <= 1.1 * budget_s
     assert result.recommended.confirmed
 
 

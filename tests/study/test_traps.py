@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.scripted import ScriptedClock, ScriptedEngine, when
+from tests.support.scripted import ScriptedEngine, when
 from tuner import api
 from tuner.core.history import Purpose
 from tuner.describe.workloads import filler
@@ -23,9 +23,7 @@ def study(tmp_path, monkeypatch):
 
 def set_up(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_HOME", str(tmp_path))
-    ScriptedClock(monkeypatch)
     engine = ScriptedEngine(tmp_path)
-    engine.gpu.attach(monkeypatch)
     for rounds in ("FAIR_ROUNDS", "MAX_ROUNDS"):
         monkeypatch.setattr(f"tuner.prove.compare.{rounds}", 3)  # scripted timings have next to no noise
     monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
@@ -41,6 +39,7 @@ def set_up(tmp_path, monkeypatch):
                 options={
                     "command": engine.command(flags.format(model=engine.model)),
                     "sampler": "grid",
+                    "machine": engine.machine,
                     "budget": 600,
                     **files,
                     **options,

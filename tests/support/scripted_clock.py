@@ -1,7 +1,7 @@
 """A clock that runs by the scripted server's account, whatever the machine's load.
 
 The server answers at once, and says how long each event should have taken. The transport plays the events out on an
-event loop whose time jumps ahead whenever nothing is ready, through the server's slots and a queue. So requests overlap.
+event loop whose time jumps ahead whenever nothing is ready, through the server's slots and a queue.
 """
 
 import asyncio
@@ -23,6 +23,9 @@ class ScriptedClock(Clock):
 
     def now(self):
         return self.time_s
+
+    def cpu_wait_s(self, pids):
+        return 0.0
 
     def event_loop(self):
         return _Loop(self)

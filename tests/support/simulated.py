@@ -6,10 +6,12 @@ Its costs are invented. N-gram drafts follow the product's own rules, so it test
 import random
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tuner.core import paths
 from tuner.core.documents import load_document
+from tuner.core.history import Sample
 from tuner.core.paths import shipped
 from tuner.core.records import Card, Failure, Outcome, Reply, Request, Round
 from tuner.describe import placement
@@ -106,8 +108,14 @@ class _Server(Server):
     def prompt_ids(self, request):
         return tuple(random.Random(request.id).choices(range(50_000), k=PROMPT_TOKENS))
 
-    def ask(self, request, limit_s=None):
-        return self._testbed.answer(request, lambda: self._reply(request))
+    def serve(self, tasks, load, serving):
+        for request in (request for task in tasks for request in task):
+            serving.add(request, Sample.of(request, self._testbed.answer(request, partial(self._reply, request))))
+            if serving.stop():
+                return
+
+    def pin(self, texts, users, serving):
+        raise NotImplementedError
 
     def _reply(self, request):
         rng = random.Random(repr((request.id, request.seed, sorted(self._knobs.items()))))

@@ -3,7 +3,7 @@
 import shlex
 
 from tests.support.cli import write_prompts
-from tests.support.scripted import ScriptedClock, ScriptedEngine
+from tests.support.scripted import ScriptedEngine
 from tuner import api
 
 FLAGS = "-c 2048 -ngl 99 -np 1 --fit off --spec-type ngram-mod --spec-ngram-mod-n-max 4 --spec-ngram-mod-n-min 1"
@@ -11,11 +11,9 @@ FLAGS = "-c 2048 -ngl 99 -np 1 --fit off --spec-type ngram-mod --spec-ngram-mod-
 
 class Bench:
     def __init__(self, folder, monkeypatch):
-        ScriptedClock(monkeypatch)
         self.folder, self.engine = folder, ScriptedEngine(folder)
         self.prompts = write_prompts(folder / "prompts.jsonl", max_tokens=32)
         self.gpu = self.engine.gpu
-        self.gpu.attach(monkeypatch)
         monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
 
     def another_build(self, name, *rules):
@@ -27,7 +25,12 @@ class Bench:
         return build.binary
 
     def options(self, flags=FLAGS, **options):
-        return {"command": self.engine.command(flags), "workload": str(self.prompts), **options}
+        return {
+            "command": self.engine.command(flags),
+            "workload": str(self.prompts),
+            "machine": self.engine.machine,
+            **options,
+        }
 
     def subject(self, flags=FLAGS, **options):
         return api.subject(options=self.options(flags, **options))

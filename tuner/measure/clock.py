@@ -5,12 +5,17 @@ import time
 
 import httpx
 
+from tuner.machine.cpu_wait import cpu_wait_s
+
 
 class Clock:
     """The real one. A clock of another kind must also carry the requests, since they take its time."""
 
     def now(self) -> float:
         return time.monotonic()
+
+    def cpu_wait_s(self, pids: frozenset[int]) -> float:
+        return cpu_wait_s(pids)
 
     def event_loop(self) -> asyncio.AbstractEventLoop:
         """One whose `time` is `now`."""

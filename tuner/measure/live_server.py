@@ -117,8 +117,8 @@ class LiveServer(Server):
             written = text.output_ids if came_out else reply.output_ids
             sample = Sample.of(request, replace(reply, prompt_ids=text.prompt_ids, output_ids=written))
             flaw = "" if came_out else "the reply did not come out as pinned"
-            times = {"planned_s": planned_s, "started_s": planned_s}
-            serving.samples.append(replace(sample, flaw=flaw, load=load, pinned=True, **times))
+            sample = replace(sample, planned_s=planned_s, started_s=planned_s)
+            serving.samples.append(replace(sample, flaw=flaw, load=load, pinned=True))
             return True
 
         self._drive(tasks, load, send, serving, hold=False)
@@ -139,6 +139,9 @@ class LiveServer(Server):
 
     def peak_memory_mib(self) -> float:
         return self._observer.peak_mib
+
+    def cpu_wait_s(self) -> float:
+        return self.client.clock.cpu_wait_s(self._observer.pids())
 
     def _servable(self, task: Task, prompts: dict[str, tuple[int, ...]], serving: Serving) -> Task:
         for turn, request in enumerate(task):

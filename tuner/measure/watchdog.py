@@ -23,6 +23,9 @@ class Observer:
 
     peak_mib = 0.0
 
+    def pids(self) -> frozenset[int]:
+        return frozenset()
+
     def checked_memory_mib(self) -> float:
         return 0.0
 
@@ -58,6 +61,9 @@ class Watchdog(Observer):
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
+
+    def pids(self) -> frozenset[int]:
+        return self._running.pids()
 
     def energy_j(self) -> float | None:
         return self._gpu.read().energy_j

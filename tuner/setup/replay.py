@@ -11,7 +11,19 @@ from tuner.setup.settings import Settings
 from tuner.setup.setup import Replay, Setup
 
 # What a replay can still choose. Every other setting was fixed when the sweep was recorded.
-FREE = {"replay", "sampler", "budget", "trials", "seed", "min_context", "name", "storage", "description", "directory"}
+FREE = {
+    "replay",
+    "sampler",
+    "budget",
+    "trials",
+    "seed",
+    "min_context",
+    "name",
+    "storage",
+    "description",
+    "directory",
+    "machine",
+}
 NOTE = (
     "This is a replay of a recorded sweep: nothing was launched. Each config was launched once, and is confirmed on "
     "that launch's held-out replies, so intervals leave out how launches differ."

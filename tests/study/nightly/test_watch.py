@@ -58,12 +58,11 @@ def test_a_new_engine_behind_the_same_link_is_interleaved_with_the_last_good_one
     assert "What differs: the engine" in found.explanation
 
 
-def test_the_last_good_engine_runs_on_the_card_that_the_command_chose(testbed, monkeypatch):
-    asked, testbed.gpu.card = [], replace(testbed.gpu.card, uuid="GPU-second")
+def test_the_last_good_engine_runs_on_the_card_that_the_command_chose(testbed):
+    testbed.gpu.card = replace(testbed.gpu.card, uuid="GPU-second")
     night(testbed)
-    monkeypatch.setattr("tuner.setup.prepare.select_gpu", lambda wanted: asked.append(wanted) or testbed.gpu)
     night(testbed, binary=str(testbed.another_build("new")))
-    assert asked[-1] == "GPU-second"
+    assert testbed.engine.machine.wishes[-1] == "GPU-second"
 
 
 def test_history_stands_for_an_engine_that_is_gone(testbed):
