@@ -25,6 +25,16 @@ StudyFile = Annotated[
         help="A YAML file or a preset. By default ./tuner.yaml.", metavar="STUDY", autocompletion=completion.presets
     ),
 ]
+Concurrency = Annotated[
+    int | None,
+    _text("Users who each wait for their last reply. By default the log's load, the command's -np, or 1.", metavar="N"),
+]
+RequestRate = Annotated[
+    float | None, _text("Requests a second, at random times, in place of a number of users.", metavar="RATE")
+]
+LatencyLimits = Annotated[
+    list[str] | None, _text("A limit on ttft, tpot or e2el, as 'ttft:p90<2s'; may be repeated.", metavar="LIMIT")
+]
 StoredName = Annotated[
     str | None,
     typer.Argument(
@@ -91,7 +101,8 @@ DEPLOYMENT = {"command": Command, "source": Source, "select": Select, "values": 
 MODELS = {"model": Model, "draft": Draft}
 ENGINE = {"gpu": Gpu, "engine": Engine, "binary": Binary, "image": Image, "launcher": Launcher}
 SERVER = {**DEPLOYMENT, **MODELS, **ENGINE, "namespace": Namespace, "pause": Pause}
-TRAFFIC = {"workload": Workload, "reply_tokens": ReplyTokens, "session_tokens": SessionTokens}
+LOAD = {"concurrency": Concurrency, "request_rate": RequestRate, "slo": LatencyLimits}
+TRAFFIC = {"workload": Workload, **LOAD, "reply_tokens": ReplyTokens, "session_tokens": SessionTokens}
 LIMITS = {"budget": Budget, "min_context": MinContext, "vram_limit": VramLimit}
 MEASURING = {**SERVER, **TRAFFIC, **LIMITS, "seed": Seed}
 SEARCH = {"space": Space, "sampler": Sampler, "trials": Trials, "max_quality_loss": MaxQualityLoss}

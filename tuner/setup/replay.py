@@ -23,6 +23,7 @@ FREE = {
     "description",
     "directory",
     "machine",
+    "slo",
 }
 NOTE = (
     "This is a replay of a recorded sweep: nothing was launched. Each config was launched once, and is confirmed on "

@@ -22,16 +22,18 @@ from pydantic import (
 from tuner.core.documents import Document, load_document
 from tuner.core.errors import BadInput, suggest
 from tuner.core.paths import at_home, shipped
+from tuner.core.slo import Slos
 from tuner.core.text import inert
 from tuner.core.units import Mib, Seconds, Tokens
 from tuner.describe.workloads import BUILT_IN
 from tuner.measure.server import HANG_S, HEADROOM_MIB
 from tuner.setup.machine import Machine
 
+MAX_USERS = 256  # the most slots that llama.cpp has
 DEFAULT_FILE = Path("tuner.yaml")
 PATH_KEYS = ("workload", "source", "model", "draft", "binary", "space", "engine", "replay")
 # An option replaces every setting of the file that answers the same question.
-ALTERNATIVES = (("command", "source"), ("binary", "image"))
+ALTERNATIVES = (("command", "source"), ("binary", "image"), ("concurrency", "request_rate"))
 
 CommandText = Annotated[str, BeforeValidator(lambda it: shlex.join(map(str, it)) if isinstance(it, list) else it)]
 
@@ -58,6 +60,9 @@ class Settings(Document):
     demo: bool = False  # then it is the latest study only where the user has none of their own
     gpu: str | None = None
     workload: str = "coding"
+    concurrency: Annotated[int, Field(ge=1, le=MAX_USERS)] | None = None
+    request_rate: Annotated[float, Field(gt=0, le=1_000_000, allow_inf_nan=False)] | None = None
+    slo: Slos = ()
 
     command: CommandText | None = None
     source: str | None = Field(default=None, alias="from")
@@ -145,6 +150,8 @@ def with_options(written: Mapping[str, Any], options: Mapping[str, Any]) -> Sett
         ) from error
     if settings.command and settings.source:
         raise BadInput("Both --command and --from are given.", "Keep one of them.")
+    if settings.concurrency and settings.request_rate:
+        raise BadInput("Both --concurrency and --request-rate are given.", "Keep one of them.")
     _refuse_a_command(settings.source or "", "--from takes a path or container:NAME")
     return settings
 

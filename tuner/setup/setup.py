@@ -4,13 +4,13 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import BadInput
-from tuner.core.records import Card, Config
+from tuner.core.records import ONE_USER, Card, Config, Load
 from tuner.deployments.request_filter import RequestFilter
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
@@ -19,6 +19,7 @@ from tuner.describe.workloads import Workload
 from tuner.machine.profiles import profile_of
 from tuner.measure.runner import Session
 from tuner.predict.fit import Fit
+from tuner.setup.load import chosen_load
 from tuner.setup.settings import Settings
 from tuner.setup.sizing import Prompts, Sizing, measure_sizing, with_sessions
 from tuner.store.run import RunInfo, Shapes
@@ -26,6 +27,7 @@ from tuner.store.run import RunInfo, Shapes
 REPEATABLE = (
     *("gpu", "workload", "source", "select", "values", "draft", "engine", "binary", "image", "launcher", "namespace"),
     *("space", "reply_tokens", "session_tokens", "min_context", "vram_limit", "headroom_mib", "hang_timeout"),
+    *("concurrency", "request_rate", "slo"),
 )
 
 
@@ -63,6 +65,10 @@ class Setup:
     replay: Replay | None = None
     lacking: BadInput | None = None  # what the engine lacks to run the command, which is then as the user wrote it
 
+    @property
+    def load(self) -> Load:
+        return chosen_load(self.settings, self.workload, self.baseline.command)
+
     def fit(self, limit_mib: float) -> Fit:
         return Fit(
             self.baseline,
@@ -76,17 +82,18 @@ class Setup:
     def prompts(self, sizing: Sizing) -> Prompts:
         """A recording holds its prompts as they were sized."""
         workload = self.workload if self.replay else with_sessions(self.settings, self.workload, sizing.session_tokens)
+        workload = replace(workload, load=self.load)
         return Prompts(
             self.request_filter.on(workload) if self.request_filter else workload, sizing, self.settings.seed
         )
 
     def prompts_sized_by(self, session: Session, allowance_s: float | None = None) -> Prompts:
-        return self.prompts(measure_sizing(session, self.settings, self.workload, allowance_s))
+        return self.prompts(measure_sizing(session, self.settings, replace(self.workload, load=self.load), allowance_s))
 
     @cached_property
     def spec(self) -> dict[str, Any]:
         """What cannot change within a study. The engine's build, the machine and the budget can."""
-        settings = self.settings
+        settings, load = self.settings, self.load
         return {
             "gpu": self.card.name,
             "model": [self.target.fingerprint, self.drafter.fingerprint if self.drafter else None],
@@ -94,6 +101,7 @@ class Setup:
             "workload": [self.workload.digest, settings.reply_tokens, settings.session_tokens],
             "space": {knob: one.model_dump(exclude_defaults=True) for knob, one in self.space_file.choices.items()},
             "vram-limit": settings.vram_limit,
+            **({} if load == ONE_USER else {"load": [load.concurrency, load.request_rate, load.logged]}),
             # Its seconds cost nothing, so another sampler, seed or budget is another study rather than a resumed one.
             **({"replay": [settings.sampler, settings.seed, settings.budget]} if self.replay else {}),
         }
@@ -116,6 +124,8 @@ class Setup:
         return RunInfo(
             model=self.model_name,
             workload=self.workload.name,
+            load=self.load,
+            slos=self.settings.slo,
             dialect=self.baseline.engine.dialect.name,
             program=self.program,
             image=self.image,

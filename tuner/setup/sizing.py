@@ -4,11 +4,12 @@ A study is sized once, in its first launch, so that all its trials answer the sa
 """
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import accumulate, chain
 
-from tuner.core.records import Request, Task
+from tuner.core.records import ONE_USER, Load, Request, Task
 from tuner.describe.workloads import BUILT_IN, Workload, filler, load_workload
 from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
 from tuner.measure.runner import Session
@@ -17,6 +18,8 @@ from tuner.setup.budget import launch_allowance_s
 from tuner.setup.settings import Settings
 
 MIN_TASKS, MAX_TASKS = 2, 12
+MIN_REQUESTS_PER_USER, MAX_TASKS_PER_USER = 2, 4  # each user's first request meets a server that was idle
+MIN_ARRIVALS = 8  # fewer seldom meet each other
 MIN_REPLY_TOKENS = 48
 MIN_SESSION_TOKENS = 700
 SESSION_CONTEXT_SHARE = 0.9
@@ -24,6 +27,7 @@ SESSION_TIME_SHARE = 0.2  # of a launch, for loading one session's history
 OVERRUN = 1.5  # by which one task of each kind may exceed a launch's time
 CALIBRATION_CHARACTERS = 1000
 CALIBRATION_TOKENS = 16
+CHECKED_BUILT_IN_TASKS = 72  # of each set; a later one that does not fit is refused when its turn comes
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,12 @@ class Sizing:
                 f"Replies were limited to {self.reply_tokens} tokens. A larger --budget allows longer ones, "
                 "though not in a resumed study: give a new --name."
             )
+        users = (workload.load or ONE_USER).concurrency or 0
+        if self.tasks < users:
+            notes.append(
+                f"Only {self.tasks} of the {users} users had prompts of their own, and the others sent untimed copies. "
+                "Give a workload with more prompts."
+            )
         if self.tasks < workload.mix:
             notes.append(f"The budget allowed only {self.tasks} of the workload's {workload.mix} kinds of prompt.")
         elif any(not request.timed for task in workload.search[: self.tasks] for request in task):
@@ -62,6 +72,10 @@ class Prompts:
         self.workload = workload
         self._seed = seed
         self._unfit = {request_id for request_id, _ in sizing.unfit}
+
+    @property
+    def load(self) -> Load:
+        return self.workload.load or ONE_USER
 
     def search(self, count: int | None = None) -> list[Task]:
         return self._take(self.workload.search, 0, count or self.sizing.tasks, self._seed)
@@ -94,7 +108,9 @@ class Prompts:
 
 def with_sessions(settings: Settings, workload: Workload, tokens: int) -> Workload:
     """Only a built-in workload's sessions have a length to choose. The user's file is not read again."""
-    return load_workload(settings.workload, session_tokens=tokens) if settings.workload in BUILT_IN else workload
+    if settings.workload not in BUILT_IN:
+        return workload
+    return replace(load_workload(settings.workload, session_tokens=tokens), load=workload.load)
 
 
 def measure_sizing(session: Session, settings: Settings, workload: Workload, allowance_s: float | None) -> Sizing:
@@ -107,6 +123,7 @@ def measure_sizing(session: Session, settings: Settings, workload: Workload, all
         workload,
         startup.context_tokens,
         startup.load_s,
+        slots=startup.slots,
         allowance_s=allowance_s,
         prefill_s_per_token=reply.prompt_ms / 1000 / max(reply.prompt_tokens, 1),
         decode_s_per_token=sum(one.decode_ms for one in replies)
@@ -114,7 +131,8 @@ def measure_sizing(session: Session, settings: Settings, workload: Workload, all
         / max(sum(one.decoded_tokens for one in replies), 1),
     )
     workload = with_sessions(settings, workload, sizing.session_tokens)
-    tasks = chain(workload.search, workload.confirm)
+    checked = CHECKED_BUILT_IN_TASKS if settings.workload in BUILT_IN else None
+    tasks = chain(workload.search[:checked], workload.confirm[:checked])
     return replace(sizing, unfit=list(dict(_unfit(session.server, tasks, sizing.reply_tokens)).items()))
 
 
@@ -126,28 +144,42 @@ def size(
     *,
     prefill_s_per_token: float,
     decode_s_per_token: float,
+    slots: int = 1,
     allowance_s: float | None = None,
 ) -> Sizing:
     allowance_s = allowance_s or launch_allowance_s(settings, load_s)
     affordable = max(SESSION_TIME_SHARE * allowance_s / max(prefill_s_per_token, 1e-6), MIN_SESSION_TOKENS)
     session_tokens = int(min(settings.session_tokens or affordable, SESSION_CONTEXT_SHARE * context_tokens))
     workload = with_sessions(settings, workload, session_tokens)
-    first = list(workload.search[:MAX_TASKS])
+    load = workload.load or ONE_USER
+    users = load.concurrency or 1
+    first = list(workload.search[: MAX_TASKS if load == ONE_USER else max(MAX_TASKS, MAX_TASKS_PER_USER * users)])
+    together = math.sqrt(min(users, slots))  # a guess: on an H200, 16 slots wrote 5 times as fast as one
 
     def seconds(tasks: Sequence[Task], cap: int | None) -> float:
         prompt_tokens = sum(len(_text(task[-1])) for task in tasks) / CHARACTERS_PER_TOKEN
         reply_tokens = sum(_reply_tokens(request, cap) for task in tasks for request in task)
-        return prompt_tokens * prefill_s_per_token + reply_tokens * decode_s_per_token
+        return prompt_tokens * prefill_s_per_token + reply_tokens * decode_s_per_token / together
 
-    cap, least = settings.reply_tokens, first[: max(workload.mix, MIN_TASKS)]
+    for_load = _least_tasks(first, load)
+    cap, least = settings.reply_tokens, first[: max(math.ceil(for_load / workload.mix) * workload.mix, MIN_TASKS)]
     longest = max(request.max_tokens for task in first for request in task)
     while not settings.reply_tokens and seconds(least, cap) > OVERRUN * allowance_s and cap != MIN_REPLY_TOKENS:
         cap = max(MIN_REPLY_TOKENS, (cap or longest) * 3 // 4)
     counts = [count for count in range(workload.mix, len(first) + 1, workload.mix) if count >= len(least)]
     tasks = max((count for count in counts if seconds(first[:count], cap) <= allowance_s), default=len(least))
     if seconds(least, cap) > 2 * OVERRUN * allowance_s and not settings.session_tokens:
-        tasks = min(MIN_TASKS, len(first))
+        tasks = min(max(MIN_TASKS, for_load), len(first))
     return Sizing(tasks, cap if cap and cap < longest else None, session_tokens, context_tokens)
+
+
+def _least_tasks(tasks: Sequence[Task], load: Load) -> int:
+    """Every user gets a task. The turns of a conversation count among a user's requests."""
+    if load == ONE_USER:
+        return 1
+    wanted = MIN_REQUESTS_PER_USER * load.concurrency if load.concurrency else MIN_ARRIVALS
+    requests = accumulate(sum(request.timed for request in task) for task in tasks)
+    return max(load.concurrency or 1, 1 + sum(count < wanted for count in requests))
 
 
 def _unfit(server: Server, tasks: Iterator[Task], cap: int | None) -> Iterator[tuple[str, str]]:

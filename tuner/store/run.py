@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from tuner.core.records import ONE_USER, Card, Load
+from tuner.core.slo import Slos
 from tuner.describe.shape import ModelShape
 
 
@@ -25,6 +26,7 @@ class RunInfo(BaseModel):
     workload: str
     dialect: str
     load: Load = ONE_USER
+    slos: Slos = ()
     baseline_argv: tuple[str, ...]
     written_argv: tuple[str, ...] | None = None  # the flags in the user's own files, before any were added or respelled
     program: tuple[str, ...] = ()

@@ -31,7 +31,8 @@ class Store:
         with suppress(sa.exc.IntegrityError), self._transaction() as connection:
             connection.execute(studies.insert().values(name=name, spec=spec, created_at=time.time()))
         study = self.study(name)
-        if differing := [key for key, value in json.loads(json.dumps(spec)).items() if study.spec.get(key) != value]:
+        wanted = {"load": None} | json.loads(json.dumps(spec))  # one user goes without saying
+        if differing := [key for key, value in wanted.items() if study.spec.get(key) != value]:
             raise BadInput(
                 f"The study '{name}' exists with another {' and '.join(differing)}.",
                 "Give a new --name, or none, or the options that it was started with.",

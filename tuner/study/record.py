@@ -101,8 +101,7 @@ class Recorder:
                 raise BadInput("The workload has too few prompts that fit to hold some out.", "Give 12 or more.")
             self._writer.begin(_header(setup, self._runner.testbed, prompts, search, unseen))
             self._tasks = search + unseen
-        for task in self._tasks:
-            session.run(task)
+        session.serve(self._tasks, self._state.setup.load)
 
 
 def _shuffled(space: Space, rng: random.Random) -> Iterator[Knobs]:
@@ -131,6 +130,7 @@ def _header(setup: Setup, testbed: Testbed, prompts: Prompts, search: list[Task]
         space_file=setup.space_file,
         workload=setup.workload.name,
         mix=setup.workload.mix,
+        load=setup.load,
         sizing=replace(prompts.sizing, tasks=len(search)),
         warmup=_without_messages(setup.workload.warmup[0]),
         search=tuple(map(_without_messages, search)),

@@ -33,7 +33,9 @@ class ServerUnderTest:
         argv, info = result.chosen().config.argv, result.run.info
         has_source = info.settings.get("source")
         written = {"directory": info.directory or None} if has_source else {"command": shlex.join(argv)}
-        settings = with_options(info.settings | written, options)
+        has_other_slots = result.chosen().config.knobs.get("parallel") != info.load.concurrency
+        users = {"concurrency": info.load.concurrency} if info.load.varies and has_other_slots else {}
+        settings = with_options(info.settings | written | users, options)
         if settings.source:
             return cls(settings, read_source(settings).with_config(argv), result.study)
         deployment = Deployment(
