@@ -2,7 +2,7 @@ title: Upstream llama.cpp 0.9 and 1.x
 extends: llama.cpp
 succeeds: llama.cpp
 detect: {rank: 25, words: [draft-dflash, --load-mode, --spec-draft-sampling]}
-bare_drafter: null  # a plain draft model loads and idles
+bare_drafter: none  # a plain draft model loads and idles
 detected_types: [dflash, mtp]
 counts_correction: false
 rolls_back_in_chains: true

@@ -1,13 +1,17 @@
 # What this engine, model or drafter cannot do leaves the space by itself, and a speculation knob is searched only
-# under the types that have it. `own` is the value in your command.
-description: Every kind of speculation, batch sizes, cache types and context
+# under the types that have it. `own` is the value in your command. `dflash` stands for DFlash2, DSpark or
+# LiliCorr where the drafter is one of those.
+description: Every kind of speculation, batch sizes, cache types and context; slots and the prompt cache as needed
+exhaustive: true
 knobs:
   speculation:
-    [none, mtp, dflash, draft, ngram-mod, ngram-simple, ngram-map-k, ngram-map-k4v, copyspec, ngram-mod+mtp,
-     ngram-mod+dflash, ngram-mod+draft, own]
+    [none, mtp, dflash, eagle3, draft, ngram-mod, ngram-simple, ngram-map-k, ngram-map-k4v, copyspec,
+     ngram-mod+mtp, ngram-mod+dflash, ngram-mod+eagle3, ngram-mod+draft,
+     ngram-simple+mtp, ngram-simple+dflash, ngram-simple+eagle3, ngram-simple+draft, own]
   draft_max: [1, 2, 3, 4, 5, 6, 8, 12, 16, own]
   draft_min: [0, 2]
   draft_p_min: [0, 0.5, 0.75, 0.9]
+  draft_sampling: [greedy, probabilistic]
   cross_context: [256, 512, 1024, 2048, 4096, own]
   adaptive_depth: [off, on]
   ngram_size: [3, 4, 6, 8, 12, 16, 24, own]
@@ -15,8 +19,8 @@ knobs:
   ngram_draft_min: [1, 8, 48]
   batch: [512, 2048, own]
   ubatch: [64, 128, 256, 512, 1024, 2048, own]
-  # Stock CUDA builds run attention on the CPU for unequal K and V types. Write a pair as q8_0/q4_0 to try one.
-  kv_type: [own, f16, q8_0, q4_0, turbo4, turbo3, turbo2]
+  # Stock CUDA builds have no kernels of their own for unequal K and V types. Write a pair as q8_0/q4_0 to try one.
+  kv_type: [own, f16, q8_0, f8_e4m3, q4_0, turbo4, turbo3, turbo2]
   context: [own, largest]
   placement:
     values: [own, experts, ffn, layers, fit]
@@ -24,3 +28,9 @@ knobs:
   threads:
     values: [2, 4, 6, 8, 12, 16, own]
     larger_than_card: true
+  parallel: {values: [1, 2, 4, 8, 16, users, own], several_users: true}
+  kv_unified: {values: [off, on], several_users: true}
+  cache_ram: {values: [2048, 8192, 16384, 32768, own], conversations: true}
+  checkpoints: {values: [8, 32, own], conversations: true}
+  checkpoint_step: {values: [256, 2048, own], conversations: true}
+  slot_similarity: {values: [0.1, 0.5, 0.9, own], conversations: true}

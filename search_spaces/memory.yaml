@@ -2,7 +2,7 @@ description: Batch sizes, cache types, context and placement; speculation stays 
 knobs:
   batch: [512, 2048, own]
   ubatch: [64, 128, 256, 512, 1024, 2048, own]
-  kv_type: [own, f16, q8_0, q4_0, turbo4, turbo3, turbo2]
+  kv_type: [own, f16, q8_0, f8_e4m3, q4_0, turbo4, turbo3, turbo2]
   context: [own, largest]
   placement:
     values: [own, experts, ffn, layers, fit]

@@ -1,7 +1,8 @@
-description: MTP depth, alone and behind ngram-mod, with batch sizes, cache types and context
+description: MTP depth, alone and behind an n-gram type, with batch sizes, cache types and context
 knobs:
-  speculation: [mtp, ngram-mod+mtp]
+  speculation: [mtp, ngram-mod+mtp, ngram-simple+mtp]
   draft_max: {low: 1, high: 8}
+  draft_p_min: [0, 0.5, 0.75]
   ngram_size: [12, 24]
   ngram_draft_max: [16, 32, 64]
   ngram_draft_min: [8, 48]

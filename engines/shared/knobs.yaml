@@ -4,9 +4,9 @@
 speculation: {type: text, affects: [drafts, decode, memory]}
 
 # Knobs of speculation. Each type names its own flag for them.
-draft_max: {affects: [drafts, memory], calibrate: [highest], words: "drafts of up to {} tokens", longest_draft: true}
+draft_max: {affects: [drafts, memory], calibrate: [highest], words: "draft up to {} tokens", longest_draft: true}
 draft_min: {least: 0, not_above: draft_max, affects: [drafts], calibrate: [lowest], words: "at least {}", quiet: "0"}
-draft_p_min: {type: probability, affects: [drafts], calibrate: [lowest], words: "min. probability {}", quiet: "0.0"}
+draft_p_min: {type: probability, affects: [drafts], calibrate: [lowest], words: "confidence from {}", quiet: "0.0"}
 draft_sampling:
   {type: text, affects: [drafts], calibrate: [own], words: "{} drafting", quiet: greedy, always_written: false}
 cross_context: {affects: [drafts], calibrate: [own], words: "drafter window {}"}
@@ -28,6 +28,7 @@ parallel: {affects: [load, memory], words: "{} slots"}
 kv_unified: {type: switch, affects: [load, memory], words: "shared KV cache {}"}
 
 cache_ram: {flag: --cache-ram, least: -1, affects: [cache], words: "prompt cache {} MiB"}
-checkpoints: {flag: --ctx-checkpoints, least: 0, affects: [cache], words: "{} checkpoints"}
-checkpoint_step: {flag: --checkpoint-min-step, least: 0, affects: [cache], words: "checkpoints {} tokens apart"}
+checkpoints: {flag: --ctx-checkpoints, least: 0, affects: [cache], for_checkpoints: true, words: "{} checkpoints"}
+checkpoint_step:
+  {flag: --checkpoint-min-step, least: 0, affects: [cache], for_checkpoints: true, words: "checkpoints {} tokens apart"}
 slot_similarity: {flag: --slot-prompt-similarity, type: probability, affects: [cache], words: "slot similarity {}"}

@@ -7,6 +7,7 @@ secret: [--api-key, --hf-token, --connect-code, --mcp-servers-json]
 # A server with one of these cannot be tuned, and why.
 refused:
   --embeddings: makes an embedding server, which generates no text
+  --embd-gemma-default: makes an embedding server, which generates no text
   --reranking: makes a reranking server, which generates no text
   --spec-synth-len: accepts drafts by chance, so its text is invalid and its speed is made up
   --spec-synth-rates: accepts drafts by chance, so its text is invalid and its speed is made up
@@ -55,13 +56,34 @@ equivalents:
   - [--no-clear-idle, --no-cache-idle-slots]
   - [--no-mmap, --load-mode none]
   - [--no-webui, --no-ui]
+  - [--checkpoint-every-n-tokens, --checkpoint-min-step]
   - [--spec-dflash-max-slots, --dflash-max-slots]
+
+# Switches that became the values of one flag. The first line whose switches are all on decides; null has no value.
+merged:
+  --load-mode:
+    --direct-io --mlock: null
+    --direct-io: dio
+    --no-mmap --mlock: mlock
+    --mlock: mmap+mlock
+    --no-mmap: none
+    --mmap: mmap
+    "": auto
 
 # Switches that add a type of speculation at its default settings.
 presets: {--spec-default: ngram-mod, --spec-dflash-default: dflash}
 
 # Flags that only some dialects have and that can go without a replacement.
-droppable: [--clear-idle, --cache-idle-slots, --spec-draft-ctx-size, --spec-dm-controller, --spec-draft-replace]
+droppable:
+  [--clear-idle, --cache-idle-slots, --spec-draft-ctx-size, --spec-dm-controller, --spec-draft-replace, --defrag-thold,
+   --checkpoint-every-n-tokens -1]
+
+# What builds offer and the default space leaves out, and why. A flag with no reason is searched on request.
+unsearched:
+  ngram-cache: its drafts get worse from request to request
+  draft-eagle3: this build lists it and cannot run it
+  --moe-cache-mib: null
+  --spec-draft-n-ubatch: null
 
 # Bits for each cached value, the block's scale included.
 kv_bits:
@@ -70,6 +92,9 @@ kv_bits:
 
 # A head's size must be a multiple of the cache type's block, or the server crashes.
 kv_block: {q: 32, iq: 32, turbo: 128}
+
+# Cache types that a model with latent attention cannot have.
+kv_not_latent: [f8_e4m3]
 
 # What --help would say, for an engine that is not at hand.
 defaults:
@@ -118,13 +143,26 @@ port_taken: couldn't bind HTTP server socket
 # Errors that are about one request, not about the config.
 request_errors: Failed to parse|requires --jinja|Jinja Exception|does not match the expected|input is not supported
 
-# The server says this and serves on without speculation.
-speculation_off:
-  - speculative decoding is not supported by multimodal
-  - speculative decoding not supported
-  - failed to initialize speculative decoding
-  - failed to create (MTP|draft) context
-  - draft model is not specified
-
-# The server says this and uses another cache type than the one that its size line names.
-kv_replaced: KV cache falling back to \w+
+# What a server that has loaded says of itself, as regular expressions. The target logs before its drafter.
+log:
+  # --fit first logs whole dry runs, with buffers that are never allocated and placements that it then drops.
+  end_of_fitting: fitting params to free memory took
+  buffer: (\S+) +(model|KV|RS|compute) buffer size = +([\d.]+) MiB
+  host_device: CPU|AMX|\w+_Host
+  no_gpu: no usable GPU found
+  offloaded: offloaded (\d+)/(\d+) layers
+  graph_splits: 'graph(?: splits|[^:\n]*: nodes = [\d /]+, splits) = (\d+)'
+  batch: 'llama_context: n_batch += (\d+)'
+  ubatch: 'llama_context: n_ubatch += (\d+)'
+  slots: n_slots = (\d+)
+  kv_types: 'K \((\w+)\):.*V \((\w+)\):'
+  kv_replaced: KV cache falling back to \w+  # and its size line still names the type that was asked for
+  config_file: 'using config file: (.+)'
+  speculation_type: adding speculative implementation '([\w-]+)'
+  speculation_off:  # it says this and serves on
+    - speculative decoding is not supported by multimodal
+    - speculative decoding not supported
+    - failed to initialize speculative decoding
+    - failed to create (MTP|draft) context
+    - draft model is not specified
+  other_vocabulary: vocabs are not compatible  # older builds then translate tokens, newer ones do not speculate

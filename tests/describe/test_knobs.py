@@ -26,6 +26,7 @@ def test_knobs_survive_the_round_trip_through_argv_and_other_flags_are_untouched
     start = base(OTHER_FLAGS, dialect, drafter="d.gguf")
     name = data.draw(st.sampled_from(sorted(start.engine.speculation)))
     values = {"adaptive_depth": st.booleans(), "draft_p_min": st.sampled_from([0.5, 0.9])}
+    values |= {"draft_sampling": st.sampled_from(["greedy", "probabilistic"])}
     values |= {"draft_min": st.integers(1, 2), "ngram_draft_min": st.integers(1, 2)}
     knobs = {knob: data.draw(values.get(knob, st.integers(2, 64))) for knob in start.engine.speculation[name].knobs}
     knobs |= {
@@ -102,3 +103,59 @@ def test_a_count_of_experts_that_is_no_number_is_refused():
 def test_a_type_that_we_do_not_know_keeps_its_drafter_and_depth():
     flags = "--spec-type ngram-mod,draft-new -md d --spec-draft-n-max 4"
     assert rendered(flags, {"ngram_size": 8}).startswith(flags)
+
+
+@pytest.mark.parametrize("dialect", ["llama.cpp", "llama.cpp-v1"])
+@pytest.mark.parametrize("change", [{"draft_max": 5}, {"speculation": "ngram-mod+mtp"}])
+def test_a_drafter_that_stays_keeps_the_users_p_min(dialect, change):
+    assert "--spec-draft-p-min 0.75" in rendered("--spec-type draft-mtp --spec-draft-p-min 0.75", change, dialect)
+
+
+def test_two_ngram_types_in_one_chain_keep_their_own_sizes():
+    flags = "--spec-type ngram-mod,ngram-simple --spec-ngram-mod-n-match 20 --spec-ngram-simple-size-n 6"
+    assert rendered(flags, {"ngram_draft_min": 8}) == f"{flags} --spec-ngram-mod-n-min 8"
+
+
+def test_feed_forward_weights_on_the_cpu_are_a_placement():
+    start = base("-ngl 99 --n-cpu-ffn 20", "llama.cpp-v1")
+    assert start.config.knobs["placement"] == "ffn:20"
+    assert " ".join(start.render({"placement": "ffn:8"}).argv) == "-ngl 999 --n-cpu-ffn 8"
+    assert "--n-cpu-ffn" not in start.render({"placement": "fit"}).argv
+    assert "--override-tensor" in rendered("", {"placement": "ffn:8"})
+
+
+@pytest.mark.parametrize(
+    ("flags", "parallel", "unified", "expected"),
+    [
+        ("-c 8192 -np 1", 4, False, "-c 32768 -np 4"),
+        ("-c 8192 -np 1", 4, True, "-c 32768 -np 4 --kv-unified --kv-unified-per-slot 8192"),
+        ("-c 8192 -np 4", 2, False, "-c 4096 -np 2"),
+        ("-c 8192", 2, True, "-c 8192 --parallel 2 --kv-unified"),
+        ("-c 8192", 8, True, "-c 16384 --parallel 8 --kv-unified --kv-unified-per-slot 8192"),
+        ("-c 8192", 4, False, "-c 32768 --parallel 4"),
+        ("--kv-unified-per-slot 1024", 8, True, "--kv-unified-per-slot 1024 --parallel 8 --kv-unified"),
+    ],
+)
+def test_with_other_slots_a_request_keeps_its_context_and_a_slot_its_share(flags, parallel, unified, expected):
+    start = base(flags, "llama.cpp-v1")
+    config = start.render({"parallel": parallel, "kv_unified": unified})
+    assert " ".join(config.argv) == expected
+    assert config.knobs["context"] == start.config.knobs["context"]
+    assert start.render(config.knobs) == config
+
+
+def test_a_shared_pool_grows_on_an_engine_that_cannot_cap_a_slot():
+    start = base("-c 8192 -np 1")
+    config = start.render({"parallel": 4, "kv_unified": True})
+    assert " ".join(config.argv) == "-c 32768 -np 4 --kv-unified"
+    assert start.render(config.knobs) == config
+
+
+def test_a_batch_holds_the_longest_draft_of_every_slot():
+    knobs = base("-b 32 -np 1", "llama.cpp-v1").render({"parallel": 4, "speculation": "mtp", "draft_max": 15}).knobs
+    assert (knobs["batch"], knobs["ubatch"]) == (64, 32)
+
+
+def test_the_prompt_caches_knobs_are_written_and_read_back():
+    knobs = {"cache_ram": -1, "checkpoints": 0, "checkpoint_step": 256, "slot_similarity": 0.5}
+    assert base("-cram 0", "llama.cpp-v1").render(knobs).knobs.items() >= knobs.items()

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from tuner.core.errors import BadInput
 from tuner.core.records import Card
 from tuner.describe.dialect import dialects, find_dialect
 from tuner.describe.engine import Engine
+from tuner.describe.knobs import Baseline
 from tuner.describe.translate import changes, translate
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.setup.engines import probe
@@ -66,7 +69,8 @@ def test_changes_list_only_what_differs():
 @pytest.mark.parametrize(
     ("flags", "dialect"),
     [
-        ("-m m -c 1", "llama.cpp"),
+        ("-m m -c 1", "llama.cpp-v1"),
+        ("-m m --mlock", "llama.cpp"),
         (OLD, "llama.cpp-old"),
         ("--spec-type mtp", "llama.cpp-mtp"),
         ("--spec-type dflash --spec-dflash-cross-ctx 512", "beellama"),
@@ -85,3 +89,54 @@ def test_a_new_fork_is_one_file(tmp_path):
     assert translated("--spec-type draft-mtp --spec-draft-n-max 3", engine).startswith(
         "--spec-type nextn --spec-draft-n-max 3"
     )
+
+
+OLDER, TODAY = (Engine.assumed(dialects()[name]) for name in ("llama.cpp", "llama.cpp-v1"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "mode"),
+    [
+        ("--mlock", "mmap+mlock"),
+        ("--no-mmap --mlock", "mlock"),
+        ("--mmap", "mmap"),
+        ("--no-mmap", "none"),
+        ("-dio", "dio"),
+    ],
+)
+def test_load_modes_are_carried_both_ways(flags, mode):
+    assert translated(flags, TODAY) == f"--load-mode {mode}"
+    assert translated(f"-lm {mode}", OLDER) == flags.replace("-dio", "--direct-io")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--no-mmap --mmap --mlock", "--load-mode mmap+mlock"),
+        ("--no-direct-io", "--load-mode auto"),
+        ("-c 1 --defrag-thold 0.1 -cpent -1", "-c 1"),
+        ("-cpent 2048", "--checkpoint-min-step 2048"),
+    ],
+)
+def test_flags_that_upstream_removed_keep_their_meaning(flags, expected):
+    assert translated(flags, TODAY) == expected
+
+
+def test_a_pair_of_switches_that_no_load_mode_says_is_refused():
+    with pytest.raises(BadInput, match="--load-mode in place of --direct-io and --mlock"):
+        translated("--mlock -dio", TODAY)
+
+
+@pytest.mark.parametrize("engine", [OLDER, TODAY])
+@pytest.mark.parametrize("types", ["draft-mtp", "mtp", "draft-mtp,ngram-mod"])
+def test_the_old_flag_for_a_drafts_length_is_the_drafters(engine, types):
+    command = translate(engine.split(["--spec-type", types, "--draft-max", "5"]), engine)
+    knobs = Baseline(engine, command, layers=0).config.knobs
+    assert (knobs["draft_max"], knobs.get("ngram_draft_max", 64)) == (5, 64)
+
+
+def test_a_switch_may_have_a_value_as_in_ik_llama_cpp():
+    flags = TODAY.split("-fa 1 -rtr --context-shift 1 --mmproj-offload off".split())  # noqa: SIM905
+    assert [flag.words for flag in flags.flags][2] == ("--context-shift", "1")
+    probed = replace(TODAY, probed=True)
+    assert translated("--context-shift 1 --mmproj-offload off", probed) == "--context-shift --no-mmproj-offload"

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
-from tuner.measure.effect import not_in_effect
+from tuner.core.records import Config
+from tuner.measure.effect import always_drafts, not_in_effect
 
 KNOBS = {"speculation": "mtp", "kv_type": "q8_0", "context": 8192, "batch": 2048, "ubatch": 512, "placement": "gpu"}
 LOG = """
@@ -15,6 +18,7 @@ llama_memory_recurrent:      CUDA0 RS buffer size =  2500.00 MiB
 sched_reserve:  CUDA_Host compute buffer size =    30.00 MiB
 sched_reserve: graph splits = 2
 """
+ADDED = "adding speculative implementation '{}'\n"
 DRAFTER = "llama_context: n_ubatch = 64\nsize = 9 MiB, K (f16): 4 MiB, V (f16): 4 MiB\ngraph splits = 40\n"
 
 
@@ -41,6 +45,13 @@ def test_the_dry_runs_of_fit_are_passed_over():
         ({"log": "warning: no usable GPU found"}, "loaded on the CPU"),
         ({"log": LOG.replace("41/41", "30/41")}, "30 of 41 layers"),
         ({"log": LOG.replace("splits = 2", "splits = 82")}, "Attention fell back"),
+        ({"log": LOG.replace("graph splits = 2", "graph: nodes = 9, splits = 66, input")}, "66 graph splits"),
+        ({"log": LOG.replace("graph splits = 2", "graph (pp bs=512, tg bs=1): nodes = 9 / 8, splits = 66 / 2")}, "66"),
+        ({"knobs": {"speculation": "none"}, "log": "using config file: /a.ini\n" + LOG}, "speculates.*read /a.ini"),
+        ({"log": LOG + ADDED.format("ngram-mod") + ADDED.format("draft-mtp")}, "ngram-mod and draft-mtp, not with mtp"),
+        ({"knobs": {"draft_max": 2, "draft_min": 5}}, "never drafts"),
+        ({"knobs": {"parallel": 2}, "log": LOG + "initializing, n_slots = 4"}, "4 slots, not 2"),
+        ({"knobs": {"ubatch": 128}}, "raised ubatch from 128 to 512"),
         ({"device_mib": 5000}, "spilled"),
         ({"context_tokens": 4096}, "from 8,192 to 4,096"),
         ({"log": LOG.replace("= 512", "= 64")}, "ubatch from 512 to 64"),
@@ -49,7 +60,7 @@ def test_the_dry_runs_of_fit_are_passed_over():
     ],
 )
 def test_what_the_server_did_instead_is_named(changes, words):
-    assert words in instead(**changes)
+    assert re.search(words, instead(**changes))
 
 
 @pytest.mark.parametrize("placement", ["fit", "layers:30", "experts:12"])
@@ -66,3 +77,15 @@ def test_attention_on_the_cpu_is_fine_where_the_user_keeps_the_cache_there():
     log = LOG.replace("splits = 2", "splits = 82")
     assert instead(log.replace("CUDA0 KV", "CPU KV")) == ""
     assert "Attention fell back" in instead(log + "llama_kv_cache: CPU KV buffer size = 9.00 MiB")
+
+
+@pytest.mark.parametrize(
+    ("knobs", "expected"),
+    [
+        ({"speculation": "eagle3", "draft_max": 3, "draft_min": 2}, True),
+        ({"speculation": "mtp", "draft_max": 3, "draft_p_min": 0.9}, False),
+        ({"speculation": "copyspec", "draft_max": 3}, False),
+    ],
+)
+def test_drafts_are_expected_of_a_model_that_cannot_decline(knobs, expected):
+    assert always_drafts(Config((), knobs)) is expected

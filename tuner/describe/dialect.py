@@ -25,6 +25,7 @@ class Knob(Document):
     calibrate: tuple[Literal["highest", "lowest", "own"], ...] = ()
     longest_draft: bool = False  # its value is the most tokens that a type drafts at once
     always_written: bool = True  # of a speculation knob: at its default too, which differs from build to build
+    for_checkpoints: bool = False  # it matters only to a model with recurrent state or a sliding window
     words: str | None = None  # with {} for the value
     quiet: str | None = None  # the value that goes without saying
 
@@ -64,7 +65,7 @@ class Dialect(Document):
 
     @cached_property
     def types(self) -> dict[str, SpeculationType]:
-        known = _known_types()
+        known = shared_types()
         return {name: one.over(known.get(name, one)) for name, one in self.speculation.items() if one}
 
     @cached_property
@@ -79,6 +80,24 @@ class Signature(Document):
     texts: tuple[str, ...]
 
 
+class LogPatterns(Document):
+    end_of_fitting: str
+    buffer: str
+    host_device: str
+    no_gpu: str
+    offloaded: str
+    graph_splits: str
+    batch: str
+    ubatch: str
+    slots: str
+    kv_types: str
+    kv_replaced: str
+    config_file: str
+    speculation_type: str
+    other_vocabulary: str
+    speculation_off: tuple[str, ...]
+
+
 class ServerFacts(Document):
     launch_only: frozenset[str]
     secret: frozenset[str]
@@ -90,6 +109,9 @@ class ServerFacts(Document):
     written_files: frozenset[str]
     equivalents: tuple[tuple[str, ...], ...]
     refused: dict[str, str]
+    merged: dict[str, dict[str, str | None]]
+    unsearched: dict[str, str | None]
+    kv_not_latent: frozenset[str]
     presets: dict[str, str]
     droppable: frozenset[str]
     kv_bits: dict[str, float]
@@ -98,8 +120,7 @@ class ServerFacts(Document):
     failures: tuple[Signature, ...]
     port_taken: str
     request_errors: str
-    speculation_off: tuple[str, ...]
-    kv_replaced: str
+    log: LogPatterns
 
 
 @cache
@@ -113,7 +134,7 @@ def shared_knobs() -> dict[str, Knob]:
 
 
 @cache
-def _known_types() -> dict[str, SpeculationType]:
+def shared_types() -> dict[str, SpeculationType]:
     return TypeAdapter(dict[str, SpeculationType]).validate_python(_shared("speculation"))
 
 
@@ -155,6 +176,8 @@ def _load(path: Path) -> Dialect:
             inherited = parent["speculation"].get(name) or {}
             parent["speculation"][name] = None if changes is None else inherited | changes
         fields = parent | fields | {"knobs": parent.get("knobs", {}) | fields.get("knobs", {})}
+    if fields.get("bare_drafter") == "none":
+        del fields["bare_drafter"]
     dialect = Dialect.model_validate(fields | {"name": path.stem})
     if (bare := dialect.bare_drafter) and bare not in dialect.types:
         raise BadInput(

@@ -41,15 +41,19 @@ class Engine:
 
     @classmethod
     def guessed(cls, argv: Sequence[str]) -> "Engine":
-        """The plainest dialect that has the most of these flags and values, for an engine that cannot be probed."""
+        """For an engine that cannot be probed: the dialect with the most of these flags and values.
 
-        def fit(engine: Engine) -> tuple[int, bool, int]:
+        Of equals, today's upstream goes first, and then the plainest.
+        """
+
+        def fit(engine: Engine) -> tuple[int, bool, bool, int]:
             command = engine.split(argv)
             types = {speculation.type for speculation in engine.dialect.types.values()}
             score = sum(engine.table.find(flag.spelling) is not None for flag in command.flags)
             score += sum(name in types for listed in command.all_values("--spec-type") for name in listed.split(","))
             score += sum(command.value(flag) in engine.kv_types for flag in ("--cache-type-k", "--cache-type-v"))
-            return score, engine.dialect.extends is None and engine.dialect.chains, -engine.dialect.detect.rank
+            dialect = engine.dialect
+            return score, bool(dialect.succeeds), dialect.extends is None and dialect.chains, -dialect.detect.rank
 
         return max(map(cls.assumed, dialects().values()), key=fit)
 

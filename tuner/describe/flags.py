@@ -71,6 +71,8 @@ class FlagTable:
             if option is None or set(option.choices) >= {"on", "off"}:
                 if not values and words and not _is_flag(words[-1]):
                     values.append(words.pop())
+            elif not option.arity and not values and words and words[-1] in TRUE_WORDS | FALSE_WORDS | {"auto"}:
+                values.append(words.pop())  # ik_llama.cpp gives a value to flags that are switches elsewhere
             else:
                 while len(values) < option.arity:
                     if not words or self.find(words[-1]):

@@ -9,12 +9,15 @@ from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.records import Value
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine, kv_pair
+from tuner.describe.flags import known_flags
 from tuner.describe.knobs import UNSET, Baseline, typed
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import LARGEST, OWN, SWITCH, USERS, Choices, SpaceFile
 from tuner.describe.speculation import chain
 
 NOT_IN_ENGINE = "not in this engine"
+UNDESCRIBED = "no engine file describes it"
+ON_REQUEST = "list them under a space's flags to search them"
 PROMPT_CACHE_SHARE = 0.5  # of the host's memory, which the server does not have to itself
 SYMBOLIC = frozenset({"context", "placement"})  # their `own` is known only once the user's command has run
 
@@ -55,7 +58,12 @@ def derive(
     }
     for flag in file.flags:
         searched.pop(engine.knob_of(engine.long_name(flag)) or "", None)
+    if file.exhaustive and (listed := searched.get("speculation")):
+        further = (name for name, one in engine.dialect.types.items() if not one.variant_of)
+        searched["speculation"] = listed.model_copy(update={"values": tuple(dict.fromkeys((*listed.values, *further)))})
     for knob, choices in searched.items():
+        if engine.knob(knob).for_checkpoints and not (target.is_recurrent or target.window):
+            continue
         if knob not in own and knob not in (*SYMBOLIC, *engine.speculation_knobs, *engine.plain_flags):
             continue
         kept = []
@@ -67,7 +75,7 @@ def derive(
                 value = users if written == USERS else min(int(written), users) if choices.several_users else written
             why = "" if written == OWN or value is None else obstacle(knob, value, base, target, drafter, host_mib)
             if why:
-                dropped.setdefault(why, []).append(str(written))
+                dropped.setdefault(why, []).extend(_noteworthy(knob, written, why, file, base))
             elif value is not None and value not in kept:
                 kept.append(value)
         if kept:
@@ -81,8 +89,37 @@ def derive(
     }
     used = {"speculation"}.union(*active.values())
     values = {knob: found for knob, found in values.items() if knob in used}
-    notes = tuple(f"Not searched: {', '.join(names)} ({why})." for why, names in dropped.items())
+    for name, why in _left_out(file, base).items():
+        dropped.setdefault(why, []).append(name)
+    named = [f"{', '.join(dict.fromkeys(names))} ({why})" for why, names in dropped.items() if names]
+    notes = (f"Not searched: {'; '.join(named)}.",) if named else ()
     return Space(values, active, notes, _calibrations(values, active, base))
+
+
+def _noteworthy(knob: str, value: Value, why: str, file: SpaceFile, base: Baseline) -> list[str]:
+    """A chain goes without saying where its type is named, and so does what only other engines have."""
+    if why == NOT_IN_ENGINE and file.exhaustive:
+        return []
+    if knob == "speculation" and why != NOT_IN_ENGINE and len(chain(value)) > 1:
+        return [name for name in chain(value) if any(one.drafter for one in base.active(name))] or [str(value)]
+    return [str(value)]
+
+
+def _left_out(file: SpaceFile, base: Baseline) -> dict[str, str]:
+    """What this build offers, or the command uses, that no space can reach or that this one passes over, and why."""
+    engine, reasons = base.engine, server_facts().unsearched
+    own = [name for name in chain(base.config.knobs["speculation"]) if name not in engine.speculation]
+    left_out = {f"the settings of {name}": UNDESCRIBED for name in own}
+    if file.exhaustive and engine.probed:
+        described = {"none", *own, *(one.type for one in engine.dialect.types.values())}
+        types = [word for word in engine.choices("--spec-type") if word not in described]
+        listed = set(map(engine.long_name, file.flags))
+        flags = [option.name for option in engine.table.options if option.name not in listed]
+        left_out |= {word: reasons.get(word) or UNDESCRIBED for word in types}
+        left_out |= {flag: reasons[flag] or ON_REQUEST for flag in flags if flag in reasons}
+        is_new = (flag for flag in flags if flag.startswith("--spec-") and not known_flags().find(flag))
+        left_out |= dict.fromkeys(is_new, ON_REQUEST)
+    return left_out
 
 
 def _flag_choices(flag: str, choices: Choices, engine: Engine) -> Choices:
@@ -153,13 +190,20 @@ def obstacle(
         if len(types) > 1 and not engine.dialect.chains:
             return NOT_IN_ENGINE
         return next(filter(None, (_type_obstacle(name, engine, target, drafter) for name in types)), "")
-    if knob == "cache_ram" and host_mib and not 0 <= int(value) <= PROMPT_CACHE_SHARE * host_mib:
-        return "a prompt cache of more than half of the host's memory"
+    if knob == "cache_ram":
+        most_mib = max(
+            PROMPT_CACHE_SHARE * (host_mib or 0),
+            int(base.config.knobs.get(knob, 0)),
+            int(engine.default("--cache-ram") or 0) * (not host_mib),
+        )
+        return "" if 0 <= int(value) <= most_mib else "a prompt cache that the host's memory may not hold"
     if knob == "kv_type":
         for name in kv_pair(str(value)):
             block = next((size for start, size in server_facts().kv_block.items() if name.startswith(start)), 1)
             if name not in engine.kv_types:
                 return NOT_IN_ENGINE
+            if name in server_facts().kv_not_latent and any(target.key_width) and not any(target.value_width):
+                return "the model has latent attention"
             if target.head_size % block:
                 return f"the model's head size of {target.head_size} is no multiple of their block"
     if knob == "context" and value != LARGEST and int(value) > target.trained_context:
@@ -184,4 +228,4 @@ def _type_obstacle(name: str, engine: Engine, target: ModelShape, drafter: Model
     usable = engine.types_for(drafter) if drafter else []
     if name in usable or name in (engine.speculation[other].variant_of for other in usable):
         return ""
-    return "the model has no MTP head" if file.mtp_head else f"no {file.title} is given"
+    return "the model has no MTP head" if file.mtp_head else "no drafter of that kind is given"

@@ -49,6 +49,7 @@ class Choices(Document):
 
 class SpaceFile(Document):
     description: str = ""
+    exhaustive: bool = False  # it takes in every type of the engine, and what else the engine offers is named
     knobs: dict[str, Choices] = {}
     flags: dict[str, Choices] = {}  # their values are text until the engine says what each flag takes
 
@@ -81,7 +82,7 @@ def parse_space(written: Mapping[str, Any]) -> SpaceFile:
 
 def _space(written: Any) -> SpaceFile:
     knobs = {name: choices for name, choices in written.knobs or () if choices}
-    return SpaceFile(description=written.description, knobs=knobs, flags=written.flags)
+    return SpaceFile(description=written.description, exhaustive=written.exhaustive, knobs=knobs, flags=written.flags)
 
 
 def _model(dialect: Dialect | None) -> type[Document]:
@@ -100,7 +101,12 @@ def _model(dialect: Dialect | None) -> type[Document]:
     flags = dict[Annotated[str, AfterValidator(_flag_name)], Annotated[Choices, checked(str)]]
     named: Any = create_model("KnobChoices", __base__=Document, **fields)
     return create_model(
-        "WrittenSpace", __base__=Document, description=(str, ""), knobs=(named | None, None), flags=(flags, {})
+        "WrittenSpace",
+        __base__=Document,
+        description=(str, ""),
+        exhaustive=(bool, False),
+        knobs=(named | None, None),
+        flags=(flags, {}),
     )
 
 

@@ -22,7 +22,6 @@ MemoryTerm = Literal[
 class DrafterFile(Document):
     """The file that a type drafts with. One with no marks is any plain model."""
 
-    title: str = "draft model"
     architectures: tuple[str, ...] = ()
     tensor: str | None = None  # how the name of a tensor outside its layers begins
     mtp_head: bool = False  # a file with an MTP head will do, and the model's own head will do without a file

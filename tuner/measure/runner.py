@@ -14,15 +14,15 @@ from pathlib import Path
 from tuner.core.history import Launch, Purpose, Sample
 from tuner.core.records import ONE_USER, Config, Failure, Load, Outcome, PinnedText, Request, Task
 from tuner.core.text import many
-from tuner.describe.knobs import chain
 from tuner.machine.launchers.local import read_log, unwritable
+from tuner.measure.effect import always_drafts
 from tuner.measure.server import Completion, Server, Serving, Testbed, Unservable
 
 LOG_TAIL_LINES = 25
 MIN_FREE_MIB = 1
 DISTURBED_ATTEMPTS = 2
 CPU_WARMUP_TOKENS = 8  # a CPU has no kernels to load and no graphs to capture for each length of draft
-ALWAYS_DRAFTING = frozenset({"draft", "mtp", "dflash"})  # an n-gram type may find no match
+
 MIN_TOKENS_TO_EXPECT_A_DRAFT = 100
 
 
@@ -208,11 +208,12 @@ def _judge(config: Config, samples: Sequence[Sample]) -> Failure | None:
     # Any model loops now and then. Those replies are left out; a config is at fault when most of them do.
     if 2 * flaws.total() > len(timed):
         return Failure(Outcome.BAD_OUTPUT, f"{flaws.total()} of {len(timed)} replies: {flaws.most_common(1)[0][0]}.")
-    expects_drafts = ALWAYS_DRAFTING.intersection(chain(config.knobs["speculation"])) and not (
-        config.knobs.get("adaptive_depth") or config.knobs.get("draft_min") or config.knobs.get("draft_p_min")
-    )
     tokens = sum(sample.reply.output_tokens for sample in timed)
-    if expects_drafts and tokens >= MIN_TOKENS_TO_EXPECT_A_DRAFT and not any(one.reply.drafted for one in samples):
+    if (
+        always_drafts(config)
+        and tokens >= MIN_TOKENS_TO_EXPECT_A_DRAFT
+        and not any(one.reply.drafted for one in samples)
+    ):
         return Failure(Outcome.NOT_IN_EFFECT, f"Speculation is on, but nothing was drafted in {tokens} tokens.")
     return None
 

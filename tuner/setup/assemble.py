@@ -14,10 +14,10 @@ from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine, is_plain_model
 from tuner.describe.gguf import read_shape
-from tuner.describe.knobs import Baseline, chain
+from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.space import obstacle
 from tuner.describe.translate import changes, translate
+from tuner.describe.vetting import refuse_untunable, vet_speculation
 from tuner.machine.launchers.base import Launcher
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.setup import devices, engines
@@ -35,6 +35,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
     settings, deployment, engine, facts = inputs.settings, inputs.deployment, inputs.engine, server_facts()
     whole, written = engine.split(deployment.argv), engine.split(inputs.written_argv)
     given = whole.without(facts.launch_only | facts.secret | devices.naming_other_cards(whole, card))
+    refuse_untunable(whole)
     if leaky := flags_with_url_secrets(given):  # a config is stored and exported
         raise BadInput(f"{leaky[0].spelling} has a password in its URL.", "Download the file, and give its path.")
     model, drafter = model_files(settings, deployment)
@@ -53,7 +54,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
     command = with_files(Command((*given.flags, *start)), engine, model, drafter)
     if unresolved := [word for word in deployment.unresolved if any(word in value for value in command.argv)]:
         raise BadInput(f"The command uses {unresolved[0]}, whose value is not known.", "Write the value in its place.")
-    command = translate(command, engine)
+    command = translate(command, engine, drafter_shape)
     drafter_path = (drafter.path or drafter.text) if drafter else None
     build = build_of(launcher.identity()) if launcher else ""
     base = Baseline(
@@ -67,10 +68,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
         drafter_shape=drafter_shape,
         searched_flags=tuple(inputs.space_file.flags),
     )
-    for name in set(chain(base.config.knobs["speculation"])) & {"mtp", "dflash"}:
-        if why := obstacle("speculation", name, base, target, drafter_shape):
-            raise BadInput(f"The command asks for {name}, but {why}.", "Give the right file, or drop that speculation.")
-    notes = list(deployment.notes)
+    notes = [*deployment.notes, *vet_speculation(base)]
     if int(base.config.knobs.get("context", 0)) > target.trained_context:
         notes.append(f"{_context_cap(target)} Your command asks for more. {_past_the_cap(target)}")
     is_fetched = all(file.path for file in (model, drafter) if file)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tuner.core.records import Knobs
+from tuner.describe.dialect import shared_knobs
+from tuner.describe.knobs import typed
 
 
 @dataclass(frozen=True)
@@ -19,27 +21,15 @@ Watcher = Callable[[Progress], None]
 Consent = Callable[[Sequence[str]], bool]
 """Shown what would be downloaded, says whether to go on."""
 
-_SHORT = {
-    "draft_max": "n-max",
-    "draft_min": "n-min",
-    "draft_p_min": "p-min",
-    "cross_context": "cross",
-    "adaptive_depth": "adaptive",
-    "ngram_size": "n",
-    "ngram_draft_max": "draft",
-    "ngram_draft_min": "least",
-    "ngram_min_hits": "hits",
-    "kv_type": "KV",
-}
-
 
 def label(knobs: Knobs, reference: Knobs) -> str:
     """A config in a few words: its speculation, and whatever else differs from the reference."""
     words = ["no speculation" if knobs["speculation"] == "none" else str(knobs["speculation"])]
-    for knob, value in knobs.items():
-        is_default = knob in ("draft_min", "draft_p_min") and not value
-        of_speculation = knob in _SHORT and knob != "kv_type"
-        if knob != "speculation" and not is_default and (of_speculation or value != reference.get(knob)):
-            shown = ("on" if value else "off") if isinstance(value, bool) else value
-            words.append(f"{_SHORT.get(knob, knob)} {shown}")
+    for name, value in knobs.items():
+        knob = shared_knobs().get(name)
+        shown = ("on" if value else "off") if isinstance(value, bool) else value
+        is_of_speculation = knob and knob.calibrate
+        is_said = typed(knob.quiet) != value if knob and is_of_speculation else value != reference.get(name)
+        if name != "speculation" and is_said:
+            words.append(knob.words.format(shown) if knob and knob.words else f"{name} {shown}")
     return ", ".join(words)

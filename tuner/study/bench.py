@@ -12,9 +12,8 @@ from tuner.core.records import Card, Config, Finding, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deployments import read_command
-from tuner.describe.knobs import DRAFTER, chain
+from tuner.describe.knobs import DRAFTER
 from tuner.machine.install import named_build
-from tuner.measure.runner import ALWAYS_DRAFTING
 from tuner.prove.checks import reprocessed_prefix
 from tuner.prove.compare import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure
 from tuner.prove.figures import decode_speedup, figures, paired, prefill_speedup
@@ -128,7 +127,7 @@ def _set_over(setup: Setup, argv: Sequence[str]) -> tuple[str, ...]:
     base = setup.baseline
     flags, command = base.engine.split(argv), base.command
     if flags.last("--spec-type"):  # the server would add the new type to the old ones
-        drafts = ALWAYS_DRAFTING.intersection(chain(base.read(flags)["speculation"]))
+        drafts = base.uses_drafter(base.read(flags)["speculation"])
         command = command.without({"--spec-type"} if drafts else {"--spec-type", DRAFTER})
     for flag in flags.flags:
         command = command.with_flag(flag)

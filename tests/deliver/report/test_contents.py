@@ -79,7 +79,7 @@ def test_markdown_renders_names_and_logs_as_text(made_up):
     html = MarkdownIt().enable("table").render(markdown)
     assert not any(tag in html for tag in ("<img", "<a ", "<em>", "<h1>"))
     assert "&lt;img src=x&gt; [a](//example.org) *b* _c_ `d` | e # f" in html
-    assert "<td>mtp, n-max 4 (recommended)</td>" in html
+    assert "<td>mtp, draft up to 4 tokens (recommended)</td>" in html
 
 
 def test_an_unfinished_studys_front_keeps_the_quickest_at_each_context(made_up):
