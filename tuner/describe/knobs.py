@@ -18,7 +18,6 @@ from tuner.describe.speculation import chain as chain
 DRAFTER = "--spec-draft-model"
 FILE_FLAGS = {"model": "--model", "drafter": DRAFTER, "projector": "--mmproj"}
 UNSET = "unset"  # the value of a searched flag that is not in the command and has no known default
-KNOBS = tuple(shared_knobs())
 SPECULATION_KNOBS = tuple(name for name, knob in shared_knobs().items() if knob.calibrate)
 KV_FLAGS = ("--cache-type-k", "--cache-type-v")
 UNQUANTIZED = frozenset({"f32", "f16", "bf16"})

@@ -7,30 +7,30 @@ import shlex
 from tuner.core.history import Launch, Trial
 from tuner.core.text import inert
 from tuner.deliver.report.excerpts import shareable
-from tuner.describe.knobs import KNOBS
+from tuner.describe.dialect import shared_knobs
 from tuner.study.result import Result
 
 FIGURES = (
     *("search_decode_tokens_per_s", "search_prefill_tokens_per_s", "search_acceptance", "replies"),
     *("context_tokens", "peak_memory_mib"),
 )
-COLUMNS = ("trial", "gpu", "outcome", "seconds", *KNOBS, *FIGURES, "message", "argv")
 BYTE_ORDER_MARK = "\ufeff"  # without it Excel reads UTF-8 in the local code page
 
 
 def render_csv(result: Result) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(COLUMNS)
+    knobs = list(dict.fromkeys((*shared_knobs(), *(knob for trial in result.trials for knob in trial.config.knobs))))
+    writer.writerow(map(_as_data, ("trial", "gpu", "outcome", "seconds", *knobs, *FIGURES, "message", "argv")))
     for number, trial in enumerate(result.trials, 1):
-        writer.writerow(map(_as_data, (number, result.run.card.name, *_cells(trial))))
+        writer.writerow(map(_as_data, (number, result.run.card.name, *_cells(trial, knobs))))
     return BYTE_ORDER_MARK + text.getvalue()
 
 
-def _cells(trial: Trial) -> tuple[object, ...]:
+def _cells(trial: Trial, knobs: list[str]) -> tuple[object, ...]:
     return (
         *(trial.outcome, round(trial.seconds, 2)),
-        *(trial.config.knobs.get(knob) for knob in KNOBS),
+        *(trial.config.knobs.get(knob) for knob in knobs),
         *(_figures(trial.launch) if trial.launch else [None] * len(FIGURES)),
         trial.message and shareable(trial.message),
         shlex.join(trial.config.argv),
