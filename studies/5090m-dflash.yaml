@@ -10,6 +10,5 @@ command: >-
   --batch-size 2048 --ubatch-size 256 --parallel 1 --kv-unified --flash-attn on --jinja --no-mmap --mlock
   --temp 0.6 --top-k 20 --min-p 0.0
 preset:
-  default_for: [5090m]
   model_shape: qwen3.6-27b-ud-q3_k_xl
   draft_shape: qwen3.6-27b-dflash-q8_0

@@ -5,5 +5,4 @@ command: >-
   llama-server -hf RDson/Qwen3.6-27B-MTP-Q4_K_M-GGUF:Q4_K_M --no-mmproj --spec-type draft-mtp --spec-draft-n-max 4
   -ngl 99 -c 32768 --parallel 1 --kv-unified --fit off --flash-attn on --jinja --temp 0.6 --top-k 20 --min-p 0.0
 preset:
-  default_for: ["5090", "4090", "3090", 3090ti, h100]
   model_shape: qwen3.6-27b-mtp-q4_k_m

@@ -1,4 +1,4 @@
-description: Qwen3.6-35B-A3B with its experts on the CPU and n-gram speculation, for cards of 6 to 16 GB
+description: Qwen3.6-35B-A3B with its experts on the CPU and n-gram speculation, for cards of 6 to 12 GB
 workload: coding
 engine: llama.cpp
 budget: 30m  # launches are slow with most weights on the host, which needs 24 GB of memory for them
@@ -8,7 +8,6 @@ command: >-
   -c 32768 --ctx-checkpoints 8 --parallel 1 --kv-unified --fit off --flash-attn on --jinja --temp 0.6 --top-k 20
 preset:
   default_for:
-    ["5080", 5080m, 5070ti, "5070", 5060ti, 5060ti-8gb, "5060", 5060m, 4090m, "4080", 4080m, 4070ti-super, 4070ti,
-     "4070", 4070m, 4060ti, 4060ti-8gb, "4060", 4060m, 4050m, "3080", 3080-12gb, "3070", 3060ti, "3060", 3060m,
-     "2060", "1660"]
+    ["5070", 5060ti-8gb, "5060", 5060m, 4080m, 4070ti, "4070", 4070m, 4060ti-8gb, "4060", 4060m, 4050m, "3080",
+     3080-12gb, "3070", 3060ti, "3060", 3060m, "2060", "1660"]
   model_shape: qwen3.6-35b-a3b-ud-q4_k_m

@@ -61,7 +61,7 @@ def test_every_known_card_has_a_preset(profile):
 def test_on_a_small_card_the_plan_solves_for_the_fewest_experts_on_the_cpu(nothing_at_hand):
     on_cpu = [
         int(api.plan(load_settings(options={"gpu": gpu})).footprints[0].placement.split(":")[1])
-        for gpu in ("2060", "4080")
+        for gpu in ("2060", "4070")
     ]
     assert on_cpu[0] > on_cpu[1] > 0
 
