@@ -66,7 +66,7 @@ def test_a_command_without_quotes_is_told_to_have_them():
 def test_the_shell_is_offered_presets(monkeypatch):
     for name, value in {
         "_TUNER_COMPLETE": "complete_bash",
-        "COMP_WORDS": "tuner optimize qw",
+        "COMP_WORDS": "tuner optimize qwen-",
         "COMP_CWORD": "2",
     }.items():
         monkeypatch.setenv(name, value)

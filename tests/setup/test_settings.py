@@ -3,7 +3,7 @@ import pytest
 from tuner import api
 from tuner.core.errors import BadInput
 from tuner.machine.profiles import profiles
-from tuner.setup.prepare import read_source
+from tuner.setup.prepare import preset_notice, read_source
 from tuner.setup.settings import default_preset, load_settings, presets
 
 STUDY = (
@@ -56,6 +56,21 @@ def test_every_preset_plans_with_nothing_downloaded_and_its_own_command_fits(nam
 @pytest.mark.parametrize("profile", profiles(), ids=lambda profile: profile.key)
 def test_every_known_card_has_a_preset(profile):
     assert default_preset(profile.key)
+
+
+@pytest.mark.parametrize("gpu", ["5090m", "5080", "3090", "5090", "2060"])
+def test_a_cards_preset_is_upstream_and_its_command_fits_that_card(gpu, nothing_at_hand):
+    plan = api.plan(load_settings(options={"gpu": gpu}))
+    own = plan.setup.baseline.config
+    assert plan.setup.baseline.engine.dialect.name.startswith("llama.cpp")
+    assert plan.setup.fit(plan.limit_mib).should_fit(own)
+
+
+def test_the_preset_that_is_taken_is_named_with_its_image_and_the_others(nothing_at_hand):
+    notice = preset_notice(load_settings(options={"gpu": "5090m", "workload": "coding"}))
+    assert all(words in notice for words in ("preset 5090m-qwen38", "llama.cpp:server-cuda12", "5090m-dflash"))
+    assert "ghcr.io" not in preset_notice(load_settings(options={"gpu": "5090m", "binary": "mine"}))
+    assert preset_notice(load_settings("5090m-dflash")) == ""
 
 
 def test_on_a_small_card_the_plan_solves_for_the_fewest_experts_on_the_cpu(nothing_at_hand):

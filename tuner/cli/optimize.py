@@ -29,7 +29,11 @@ def optimize(
 
     For example: tuner optimize --command "llama-server -m model.gguf -c 32768 -ngl 99"
     """
+    from tuner.setup.prepare import preset_notice
+
     settings = settings_from(context)
+    if notice := preset_notice(settings):
+        say(notice)
     if not plan:
         run(settings, yes=yes, as_json=as_json)
         return None

@@ -27,7 +27,7 @@ from tuner.setup.inputs import Inputs, read_inputs
 from tuner.setup.machine import Machine
 from tuner.setup.model_files import missing_files, model_files
 from tuner.setup.progress import Consent
-from tuner.setup.settings import Settings, default_preset, load_settings
+from tuner.setup.settings import Settings, default_preset, load_settings, presets
 from tuner.setup.setup import Setup
 from tuner.store.store import Store
 from tuner.study.shared.card import claimed
@@ -41,12 +41,29 @@ class ThisMachine(Machine):
 
 def with_preset(settings: Settings) -> Settings:
     """With nothing to tune, take the preset for the card."""
-    if settings.command or settings.source or settings.model:
-        return settings
-    card = planned_card(settings.gpu)
-    profile = profile_of(card)
-    preset = default_preset(profile.key if profile else None)
+    preset = card_preset(settings)
     return load_settings(preset, settings.model_dump(exclude_unset=True)) if preset else settings
+
+
+def card_preset(settings: Settings) -> str | None:
+    if settings.command or settings.source or settings.model or settings.replay:
+        return None
+    profile = profile_of(planned_card(settings.gpu))
+    return default_preset(profile.key if profile else None)
+
+
+def preset_notice(settings: Settings) -> str:
+    """Which preset stands in for a command, and what it runs on. Empty where none does."""
+    name = card_preset(settings)
+    if not name:
+        return ""
+    taken = with_preset(settings)
+    engine = f"the image {taken.image}" if taken.image else taken.binary
+    return (
+        f"No command was given, so this is the preset {name}: {taken.description}.\n"
+        f"It runs on {engine or 'your llama-server, or else the newest build from conda-forge'}.\n"
+        f"The other presets, for 'tuner optimize PRESET': {', '.join(other for other in presets() if other != name)}."
+    )
 
 
 def planned_card(wanted: str | None) -> Card:
