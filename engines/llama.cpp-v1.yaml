@@ -10,6 +10,10 @@ spare_state: false
 logits: drafts
 head_cache_type: drafter
 loads_unused_head: false
+attention_buffers: reserved
+rollback_architectures:
+  [qwen35, qwen35moe, qwen4exp, nemotron_h, nemotron_h_moe, lfm2, lfm2moe, lfm3, kimi-k3, kimi-k31, clover_moe,
+   deepseek4, deepseek41, glm5-next, bailingmoe3, inkling2, inkling2_loop]
 kv_types: [f32, f16, bf16, q8_0, f8_e4m3, q5_1, q5_0, q4_1, q4_0, iq4_nl]
 defaults: {--spec-draft-n-max: 3, --spec-draft-p-min: 0.0, --spec-draft-sampling: greedy, --checkpoint-min-step: 8192}
 adds: [--load-mode, --n-cpu-ffn, --kv-unified-per-slot, --checkpoint-min-step]
@@ -21,12 +25,14 @@ speculation:
       draft_min: --spec-draft-n-min
       draft_p_min: --spec-draft-p-min
       draft_sampling: --spec-draft-sampling
-  mtp: {knobs: *sampled, depth: heads}
+  mtp: {knobs: *sampled, depth: heads, memory: [drafter_weights, head_cache, rollback_states, hidden_states]}
+  dflash: {memory: &samples [drafter_weights, drafter_cache, rollback_states, hidden_states, sampled_logits]}
   eagle3:
     type: draft-eagle3
     knobs: &greedy {draft_max: --spec-draft-n-max, draft_min: --spec-draft-n-min, draft_p_min: --spec-draft-p-min}
-  dspark: {type: draft-dspark, knobs: *greedy}
-  dflash2: {type: draft-dflash2, knobs: *sampled}
+  dspark: {type: draft-dspark, knobs: *greedy, memory: *samples}
+  dflash2:
+    {type: draft-dflash2, knobs: *sampled, memory: [drafter_weights, drafter_cache, rollback_states, hidden_states]}
   lilicorr: {type: draft-lilicorr, knobs: *greedy}
   ngram-mod: {ngram: {rule: mod, reset_streak: 5, reset_share: 0.25}}
   ngram-map-k: {ngram: {rule: map-k, reindexes_shorter_prompt: true}}

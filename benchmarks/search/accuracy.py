@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from benchmarks.search.splits import sound
 from tuner.core.history import Launch, Trial
+from tuner.describe.engine import Engine
 from tuner.predict.speculation import speculation_of
 from tuner.predict.speed import SpeedModel
 from tuner.search.guide import LONG_DRAFT, SHORT_DRAFT
@@ -16,13 +17,16 @@ from tuner.setup.setup import Setup
 def ngram_errors(recording: Recording, choices: int) -> tuple[list[float], int]:
     """Of each other n-gram launch's decode speed on its own text, and how many of them got no prediction."""
     launches, is_recurrent = sound(recording), recording.header.target.is_recurrent
-    ngrams = [one for one in launches if (it := speculation_of(one.config.knobs)) and it.ngram and not it.drafter]
+    engine = Engine.assumed(recording.header.dialect)
+    ngrams = [
+        one for one in launches if (it := speculation_of(one.config.knobs, engine)) and it.ngram and not it.drafter
+    ]
     plain = next(one for one in launches if one.config.knobs["speculation"] == "none")
     short = [one for one in ngrams if one.config.knobs["ngram_draft_max"] <= SHORT_DRAFT]
     long = [one for one in ngrams if one.config.knobs["ngram_draft_max"] >= LONG_DRAFT]
     errors, unpredicted = [], 0
     for pair in _some(list(itertools.product(short, long)), choices):
-        model = SpeedModel.fit([_replies(one) for one in (plain, *pair)], is_recurrent)
+        model = SpeedModel.fit([_replies(one) for one in (plain, *pair)], is_recurrent, engine)
         for launch in (one for one in ngrams if one not in pair):
             knobs, replies = _replies(launch)
             on_its_text = replace(model, evidence=()).with_texts([(knobs, replies)], is_recurrent)

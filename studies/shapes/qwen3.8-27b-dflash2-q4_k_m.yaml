@@ -20,4 +20,5 @@ value_width: [1024]
 sliding: [true]
 window: 2048
 dflash_block_size: 8
-dflash_variant: dflash2
+target_layers: 5
+tensor_stems: [enc, fc, output_norm, selector_hidden, selector_predecessor, selector_successor]

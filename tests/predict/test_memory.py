@@ -1,18 +1,23 @@
-from dataclasses import replace
-
 import pytest
 
 from tuner.core import paths
 from tuner.core.documents import load_document
+from tuner.describe.dialect import dialects
+from tuner.describe.engine import Engine
+from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
+from tuner.predict import buffers
+from tuner.predict.demand import DraftContext
+from tuner.predict.fit import Fit
 from tuner.predict.memory import Demand, MemoryModel, Observation
 
-QWEN, MTP, DFLASH, GEMMA, MOE = (
+QWEN, MTP, DFLASH, DFLASH2, GEMMA, MOE = (
     load_document(paths.shipped("studies") / "shapes" / f"{name}.yaml", ModelShape)
     for name in (
         "qwen3.6-27b-ud-q3_k_xl",
         "qwen3.6-27b-mtp-q4_k_m",
         "qwen3.6-27b-dflash-q8_0",
+        "qwen3.8-27b-dflash2-q4_k_m",
         "gemma-4-31b-q4_k_s",
         "qwen3.6-35b-a3b-ud-q4_k_m",
     )
@@ -25,10 +30,49 @@ def test_a_hybrid_caches_only_its_attention_layers():
     assert (parts["KV cache"], parts["recurrent state"]) == (4352, 149.625)
 
 
-@pytest.mark.parametrize(("kinds", "states"), [((), 1), (("mtp",), 4), (("ngram-mod",), 2), (("ngram-mod", "mtp"), 2)])
-def test_speculation_keeps_spare_recurrent_states(kinds, states):
-    parts = MemoryModel(MTP).estimate(Demand(8192, speculation=frozenset(kinds), draft_max=3)).parts
+def parts_of(flags, dialect="llama.cpp-v1", target=MTP, drafter=DFLASH2):
+    engine = Engine.assumed(dialects()[dialect])
+    command = engine.split(f"-ngl 99 -c 8192 -np 1 {flags}".split())
+    baseline = Baseline(engine, command, target.layers, target_shape=target, drafter_shape=drafter)
+    return Fit(baseline, target, drafter, 24_000).estimate(baseline.config).parts
+
+
+@pytest.mark.parametrize(
+    ("dialect", "flags", "states"),
+    [
+        ("llama.cpp", "--spec-type none", 1),
+        ("llama.cpp", "--spec-type draft-mtp", 9),
+        ("llama.cpp", "--spec-type ngram-mod", 2),
+        ("llama.cpp", "--spec-type ngram-mod,draft-mtp", 2),
+        ("llama.cpp-v1", "--spec-type ngram-mod", 1),
+        ("llama.cpp-v1", "--spec-type ngram-mod,draft-mtp", 9),
+        ("llama.cpp-v1", "--spec-type draft-eagle3 -md d.gguf", 9),
+        ("llama.cpp-v1", "-md d.gguf -np 4", 36),
+        ("beellama", "--spec-type dflash -md d.gguf", 2),
+    ],
+)
+def test_speculation_keeps_spare_recurrent_states(dialect, flags, states):
+    parts = parts_of(f"--spec-draft-n-max 8 {flags}", dialect)
     assert parts["recurrent state"] + parts.get("rollback state", 0) == states * 149.625
+
+
+def test_a_hybrid_that_the_engine_cannot_roll_back_gets_no_spare_states():
+    assert "rollback state" not in parts_of("-md d.gguf", target=MTP.model_copy(update={"architecture": "qwen3next"}))
+
+
+def test_the_expert_cache_holds_only_experts_that_are_on_the_host():
+    assert parts_of("--cpu-moe --moe-cache-mib 2000", target=MOE)["expert cache"] == 2000
+    assert "expert cache" not in parts_of("--moe-cache-mib 2000", target=MOE)
+
+
+def test_newer_cuda_builds_reserve_the_f16_copy_of_a_quantized_cache():
+    """v0.9.0 on an H100 logged these compute buffers for a widened SmolLM2 and its drafter."""
+    demand = Demand(101888, outputs=33, reserves_attention=True)
+    target = {"width": 6144, "ffn_width": 81920, "key_width": (2048,), "value_width": (2048,), "vocabulary": 49152}
+    drafter = {"width": 576, "ffn_width": 1536, "vocabulary": 49152}
+    quantized = Demand(101888, outputs=33, reserves_attention=True, **Q8)
+    assert buffers.compute_mib(QWEN.model_copy(update=target), quantized) == pytest.approx(947.51, rel=0.02)
+    assert buffers.compute_mib(QWEN.model_copy(update=drafter), demand) == pytest.approx(113.01, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -44,10 +88,10 @@ def test_sliding_layers_cache_a_window_for_each_slot(demand, mib):
     assert MemoryModel(GEMMA).estimate(demand).parts["KV cache"] == mib
 
 
-def test_a_drafter_counts_only_where_it_is_used():
-    model, plain = MemoryModel(QWEN, DFLASH), Demand(8192)
-    assert model.estimate(plain) == MemoryModel(QWEN).estimate(plain)
-    assert model.estimate(replace(plain, speculation=frozenset({"dflash"}))).parts["drafter"] > DFLASH.weights_mib
+def test_a_drafter_counts_only_where_it_is_used_and_on_the_card():
+    assert parts_of("--spec-type ngram-mod") == parts_of("--spec-type ngram-mod", drafter=None)
+    assert parts_of("--spec-type draft-mtp") == parts_of("--spec-type draft-mtp", drafter=None)
+    assert parts_of("-md d.gguf")["drafter"] - parts_of("-md d.gguf -ngld 0")["drafter"] > DFLASH2.weights_mib
 
 
 def test_the_largest_context_fits_and_the_next_does_not():
@@ -89,7 +133,7 @@ def test_one_launchs_surplus_is_not_multiplied_with_the_context():
 
 
 def test_a_drafters_surplus_is_not_charged_to_configs_without_it():
-    plain, drafted = Demand(8192), Demand(8192, speculation=frozenset({"dflash"}))
+    plain, drafted = Demand(8192), Demand(8192, speculation=frozenset({"dflash"}), draft=DraftContext(cache=None))
     seen = [observed(plain, 0), observed(drafted, 900)]
     assert [correction_mib(seen, demand) for demand in (plain, drafted)] == pytest.approx([0, 900], abs=20)
 

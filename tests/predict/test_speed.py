@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from tuner.core.records import Reply, Round
-from tuner.predict.depth import guesses
-from tuner.predict.speculation import Drafter
+from tuner.describe.dialect import dialects
+from tuner.describe.engine import Engine
 from tuner.predict.speed import SpeedModel
 
+ENGINE = Engine.assumed(dialects()["llama.cpp-v1"])
 NONE = {"speculation": "none", "threads": 8, "kv_type": "f16"}
 
 
@@ -53,7 +54,7 @@ def speed(launch):
 
 
 def test_a_short_and_a_long_draft_predict_those_between():
-    model = SpeedModel.fit([copy_launch(knobs) for knobs in (NONE, simple(2, 3), simple(2, 47))], False)
+    model = SpeedModel.fit([copy_launch(knobs) for knobs in (NONE, simple(2, 3), simple(2, 47))], False, ENGINE)
     for longest in (5, 23, 39):
         found, true = model.decode_tokens_per_s(simple(3, longest)), speed(copy_launch(simple(3, longest)))
         assert found.value == pytest.approx(true, rel=0.1)
@@ -62,19 +63,21 @@ def test_a_short_and_a_long_draft_predict_those_between():
 
 def test_replies_without_rounds_are_fitted_by_their_totals():
     launches = [copy_launch(knobs) for knobs in (NONE, simple(2, 23))]
-    model = SpeedModel.fit([(knobs, [replace(r, rounds=()) for r in replies]) for knobs, replies in launches], False)
+    model = SpeedModel.fit(
+        [(knobs, [replace(r, rounds=()) for r in replies]) for knobs, replies in launches], False, ENGINE
+    )
     assert model.decode_tokens_per_s(simple(2, 23)).value == pytest.approx(speed(launches[1]), rel=0.03)
 
 
 def test_without_a_drafting_launch_a_drafts_cost_is_in_great_doubt():
-    model = SpeedModel.fit([copy_launch(NONE)], False)
+    model = SpeedModel.fit([copy_launch(NONE)], False, ENGINE)
     plain, drafting = model.decode_tokens_per_s(NONE), model.decode_tokens_per_s(simple(2, 23))
     assert plain.value == pytest.approx(100, rel=0.01)
     assert plain.uncertainty < 0.04 * plain.value and drafting.uncertainty > 0.3 * drafting.value
 
 
 def test_a_deep_and_a_shallow_launch_find_the_best_depth():
-    model = SpeedModel.fit([copy_launch(NONE), mtp_launch(16), mtp_launch(2, seed=1)], False)
+    model = SpeedModel.fit([copy_launch(NONE), mtp_launch(16), mtp_launch(2, seed=1)], False, ENGINE)
     true = {depth: speed(mtp_launch(depth)) for depth in range(1, 17)}
     assert true[max(true, key=lambda depth: model.decode_tokens_per_s(mtp(depth)).value)] > 0.97 * max(true.values())
 
@@ -82,13 +85,13 @@ def test_a_deep_and_a_shallow_launch_find_the_best_depth():
 def test_a_stall_does_not_bend_the_fit():
     knobs, replies = copy_launch(NONE)
     stalled = reply_of([Round(0, 0, 100)] * 240)
-    model = SpeedModel.fit([(knobs, [*replies, *replies, stalled])], False)
+    model = SpeedModel.fit([(knobs, [*replies, *replies, stalled])], False, ENGINE)
     assert model.decode_tokens_per_s(NONE).value == pytest.approx(100, rel=0.03)
 
 
 def test_a_cache_type_that_slows_one_config_slows_the_others():
     slow = (NONE | {"kv_type": "q4_0"}, [reply_of([Round(0, 0, 12)] * 240)] * 3)
-    model = SpeedModel.fit([copy_launch(NONE), slow, mtp_launch(4)], False)
+    model = SpeedModel.fit([copy_launch(NONE), slow, mtp_launch(4)], False, ENGINE)
     ratio = model.decode_tokens_per_s(mtp(4) | {"kv_type": "q4_0"}).value / model.decode_tokens_per_s(mtp(4)).value
     assert ratio == pytest.approx(10 / 12, rel=0.04)
 
@@ -105,29 +108,14 @@ def test_a_cache_type_that_slows_one_config_slows_the_others():
     ],
 )
 def test_it_says_nothing_where_no_launch_bears_on_the_config(knobs):
-    assert SpeedModel.fit([copy_launch(NONE), mtp_launch(4)], False).decode_tokens_per_s(knobs) is None
+    assert SpeedModel.fit([copy_launch(NONE), mtp_launch(4)], False, ENGINE).decode_tokens_per_s(knobs) is None
 
 
 @pytest.mark.parametrize("launches", [[], [(NONE, [])], [(NONE, [reply_of([])])], [mtp_launch(4)]])
 def test_an_ngram_config_needs_text(launches):
-    assert SpeedModel.fit(launches, False).decode_tokens_per_s(simple(2, 8)) is None
+    assert SpeedModel.fit(launches, False, ENGINE).decode_tokens_per_s(simple(2, 8)) is None
 
 
 def test_an_engine_that_drafts_by_other_rules_is_not_predicted():
     never_drafted = (simple(2, 23), copy_launch(NONE)[1])
-    assert SpeedModel.fit([never_drafted], False).decode_tokens_per_s(simple(2, 7)) is None
-
-
-def at_depth(kind, rounds, depth, **options):
-    found = guesses([Round(*r, 0) for r in rounds], Drafter(kind, 8, 1), Drafter(kind, depth, 1), **options)
-    return [(guess.drafted, guess.right) for guess in found]
-
-
-def test_a_draft_models_long_run_is_found_again_in_pieces_and_an_mtp_heads_is_cut():
-    rounds = [(8, 7), (8, 0)]
-    assert at_depth("draft", rounds, 2, second_pass=False) == [(2, 2), (2, 2), (2, 1), (2, 0)]
-    assert at_depth("mtp", rounds, 2, second_pass=False) == [(2, 2), (2, 0)]
-
-
-def test_a_correction_that_a_hybrid_counted_as_accepted_is_taken_back():
-    assert at_depth("mtp", [(8, 3), (8, 1), (8, 8)], 8, second_pass=True) == [(8, 2), (8, 0), (8, 8)]
+    assert SpeedModel.fit([never_drafted], False, ENGINE).decode_tokens_per_s(simple(2, 7)) is None

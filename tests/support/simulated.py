@@ -137,7 +137,7 @@ class _Server(Server):
         return Reply(PROMPT_TOKENS, 0, prompt_ms, len(output), decode_ms, *counters, *times, text, "length", **traces)
 
     def _rounds(self, prompt, output, rng):
-        wanted = speculation_of(self._knobs)
+        wanted = speculation_of(self._knobs, self._testbed.setup.baseline.engine)
         blank = Reply(0, 0, 0, len(output), 0, 0, 0, 0, 0, "", "length", prompt_ids=prompt, output_ids=output)
         transcript = Transcript([blank])
         (span,) = transcript.spans

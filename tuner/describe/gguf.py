@@ -117,6 +117,7 @@ def _shape(path: str, headers: list[Header]) -> ModelShape:
         mtp_layers=len(head),
         mtp_mib=sum(sum(block.values()) for block in head),
         dflash_block_size=keys.largest("dflash.block_size", keys.largest("block_size", 16)) if is_dflash else None,
+        target_layers=len(keys.get("target_layers", [0])),
         tensor_stems=tuple(sorted({inert(name.partition(".")[0]) for name in tensors} - {"blk"})[:_MAX_STEMS]),
         **patterns,
     )

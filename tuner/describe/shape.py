@@ -43,6 +43,7 @@ class ModelShape(Document):
     mtp_layers: NonNegativeInt = 0
     mtp_mib: NonNegativeFloat = 0
     dflash_block_size: int | None = None
+    target_layers: NonNegativeInt = 1  # of its target, whose hidden states a drafter reads
     tensor_stems: tuple[str, ...] = ()  # the first words of the tensors outside its layers, which tell drafters apart
 
     @property

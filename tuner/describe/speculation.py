@@ -16,6 +16,8 @@ MemoryTerm = Literal[
     "drafter_cache",  # the drafter's KV for the target's whole context, in the drafter's own cache types
     "head_cache",  # a second context for the MTP head's layers: its KV and its compute buffer
     "rollback_states",  # on a hybrid, a further recurrent state for each slot and drafted token
+    "hidden_states",  # a batch of the target's, from each layer that the drafter reads
+    "sampled_logits",  # a second copy of the drafter's logits, where it samples them on the device
 ]
 
 

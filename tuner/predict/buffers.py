@@ -3,30 +3,10 @@
 from dataclasses import dataclass
 
 from tuner.describe.shape import ModelShape
+from tuner.predict.demand import Demand
 
 CONTEXT_STEP = 256
 _MIB = 2**20
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What a config asks of memory, whichever flags spell it."""
-
-    context_tokens: int  # as given to -c: slots that are not unified divide it among them
-    slots: int = 1
-    kv_unified: bool = True
-    ubatch: int = 512
-    k_bits: float = 16
-    v_bits: float = 16
-    flash_attention: bool = True
-    speculation: frozenset[str] = frozenset()
-    draft_max: int = 0
-    gpu_layers: int | None = None  # None is all of them
-    cpu_expert_layers: int = 0  # the first so many layers keep their experts on the host
-    cpu_ffn_layers: int = 0  # and these their dense feed-forward weights
-    swa_full: bool = False
-    projector_mib: float = 0
-    on_gpu: bool = True
 
 
 @dataclass(frozen=True)
@@ -70,12 +50,14 @@ def weights(shape: ModelShape, demand: Demand) -> Split:
     gpu_mib = sum(shape.per_layer(shape.layer_mib)[first:])
     gpu_mib -= sum(shape.per_layer(shape.experts_mib)[first : demand.cpu_expert_layers])
     gpu_mib -= sum(shape.per_layer(shape.ffn_mib)[first : demand.cpu_ffn_layers])
+    head_mib = shape.mtp_mib if demand.loads_head else 0
+    loaded_mib = shape.weights_mib - shape.mtp_mib + head_mib
     if first <= shape.layers:
-        gpu_mib += shape.mtp_mib
+        gpu_mib += head_mib
     if first > shape.layers + shape.mtp_layers:
-        return Split(0, shape.weights_mib)
+        return Split(0, loaded_mib)
     gpu_mib += shape.output_mib
-    return Split(gpu_mib + shape.tied_output_mib, shape.weights_mib - gpu_mib)
+    return Split(gpu_mib + shape.tied_output_mib, loaded_mib - gpu_mib)
 
 
 def kv_cache(shape: ModelShape, demand: Demand) -> Split:
@@ -87,9 +69,13 @@ def kv_cache(shape: ModelShape, demand: Demand) -> Split:
     return _by_layer(shape, demand, sizes)
 
 
-def mtp_kv_cache_mib(shape: ModelShape, demand: Demand) -> float:
-    """The head is one more full-attention layer, with the target's cache types."""
-    return shape.mtp_layers * _cells_mib(demand, stream_cells(demand), max(shape.key_width), max(shape.value_width))
+def head_kv_cache_mib(target: ModelShape, heads: int, demand: Demand) -> float:
+    """An MTP head is one more full-attention layer of its target."""
+    return heads * _cells_mib(demand, stream_cells(demand), max(target.key_width), max(target.value_width))
+
+
+def hidden_states_mib(target: ModelShape, drafter: ModelShape, rows: int) -> float:
+    return 4 * rows * target.width * drafter.target_layers / _MIB
 
 
 def _cells_mib(demand: Demand, cells: int, keys: int, values: int) -> float:
@@ -100,26 +86,37 @@ def recurrent_state(shape: ModelShape, demand: Demand, copies: int = 1) -> Split
     return _by_layer(shape, demand, [mib * demand.slots * copies for mib in shape.per_layer(shape.state_mib)])
 
 
-def compute_mib(shape: ModelShape, demand: Demand, *, logits: bool = True) -> float:
+def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1) -> float:
     """The graph's tensors share one buffer, so its size is that of the widest moment.
 
     The multiples of the model's width are what CUDA launches of b9222 logged beyond the large tensors.
     """
     cells = stream_cells(demand)
-    mask_bytes = 2 * cells if demand.flash_attention else 4 * cells
-    scores_bytes = 4 * cells if demand.flash_attention else 4 * cells * shape.heads  # with it: the mask before its cast
-    attention = mask_bytes + scores_bytes + 4 * 3 * shape.width
-    feed_forward = mask_bytes + 4 * 3 * (shape.ffn_width + shape.width)
-    output = 4 * (shape.vocabulary + 2 * shape.width) if logits else 0
-    return min(demand.ubatch, cells) * max(attention, feed_forward, output) / _MIB
+    tokens = min(demand.ubatch, cells)
+    if demand.flash_attention:
+        mask_bytes, scores_bytes = 2 * cells, 0 if demand.reserves_attention else 4 * cells  # the mask before its cast
+    else:
+        mask_bytes, scores_bytes = 4 * cells, 4 * cells * shape.heads
+    attention = tokens * (mask_bytes + scores_bytes + 4 * 3 * shape.width)
+    if demand.reserves_attention and demand.on_gpu:
+        attention += _expanded_bytes(shape, demand, cells * _streams(demand))
+    feed_forward = tokens * (mask_bytes + 4 * 3 * (shape.ffn_width + shape.width))
+    logits = logit_copies * min(demand.outputs or tokens, tokens)
+    output = 4 * (logits * shape.vocabulary + tokens * 2 * shape.width)
+    return max(attention, feed_forward, output) / _MIB
 
 
 def scratch_mib(shape: ModelShape, demand: Demand, filled_tokens: int) -> float:
     """CUDA's pool, which grows during requests and serves one operation at a time.
 
-    A matrix product quantizes its input to 9 bits; attention over a quantized cache expands one layer of it to f16.
+    A matrix product quantizes its input to 9 bits.
     """
+    expanded_bytes = 0 if demand.reserves_attention else _expanded_bytes(shape, demand, filled_tokens)
+    return max(min(demand.ubatch, filled_tokens) * shape.ffn_width * 9 / 8, expanded_bytes) / _MIB
+
+
+def _expanded_bytes(shape: ModelShape, demand: Demand, cells: int) -> int:
+    """CUDA's flash attention over a quantized cache expands one layer of it to f16."""
     layers = zip(*map(shape.per_layer, (shape.key_width, shape.value_width, shape.sliding)), strict=True)
     widths = (keys * (demand.k_bits < 16) + values * (demand.v_bits < 16) for keys, values, s in layers if not s)
-    expanded_bytes = 2 * filled_tokens * max(widths, default=0) if demand.flash_attention else 0
-    return max(min(demand.ubatch, filled_tokens) * shape.ffn_width * 9 / 8, expanded_bytes) / _MIB
+    return 2 * cells * max(widths, default=0) if demand.flash_attention else 0

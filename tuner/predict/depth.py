@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tuner.core.records import Round
 from tuner.predict.speculation import Drafter
+from tuner.predict.work import CheckedDraft
 
 
 class Guess(NamedTuple):
@@ -15,23 +15,21 @@ class Guess(NamedTuple):
 
 
 def can_predict(seen: Drafter, wanted: Drafter) -> bool:
-    if seen.adaptive or wanted.adaptive or seen.draft_min > 1:
+    if seen.only_as_seen or wanted.only_as_seen or seen.draft_min > 1:
         return seen == wanted
     return (seen.kind, seen.settings) == (wanted.kind, wanted.settings) and wanted.draft_max <= seen.draft_max
 
 
-def guesses(rounds: Sequence[Round], seen: Drafter, wanted: Drafter, *, second_pass: bool) -> list[Guess]:
-    """`second_pass` says that the counters took each correcting token for an accepted one."""
+def guesses(rounds: Sequence[CheckedDraft], seen: Drafter, wanted: Drafter) -> list[Guess]:
     deep, offset = [], 0
     for round_ in rounds:
         if round_.drafted <= seen.draft_max:  # a longer draft came from the n-gram drafter of a chain
-            right = round_.accepted - (second_pass and 0 < round_.accepted < round_.drafted)
-            deep.append((offset, round_.drafted, min(right, round_.drafted)))
-        offset += round_.accepted + 1
+            deep.append((offset, round_.drafted, round_.right))
+        offset += round_.tokens
     depth = wanted.draft_max
-    # A draft model guesses from the text alone, so a long run would be found again by several short drafts. MTP and
-    # DFlash start afresh from the target's state each round, and their guesses decay with depth: those are cut.
-    shallow = _split(deep, seen.draft_max, depth) if seen.kind == "draft" else deep
+    # A draft model guesses from the text alone, so a long run would be found again by several short drafts. Other
+    # drafters start afresh from the target's state each round, and their guesses decay with depth: those are cut.
+    shallow = _split(deep, seen.draft_max, depth) if seen.is_whole_model else deep
     found = []
     for offset, drafted, right in shallow:
         steps = wanted.steps(drafted)

@@ -5,13 +5,12 @@ from functools import lru_cache
 
 from tuner.core.history import Trial
 from tuner.core.records import Config, Knobs, Outcome, Value
-from tuner.describe import placement
-from tuner.describe.knobs import Baseline, chain
+from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.slots import Slots
 from tuner.describe.space_file import LARGEST, OWN
 from tuner.predict.buffers import CONTEXT_STEP
-from tuner.predict.memory import Demand, Estimate, MemoryModel, Observation
+from tuner.predict.demand import Demand, demand_of
+from tuner.predict.memory import Estimate, MemoryModel, Observation
 
 SOLVED_SHARE = 0.98  # of the limit: what a solved context or placement aims at, given the model's error
 SOLVED_HOST_SHARE = 0.5
@@ -64,28 +63,14 @@ class Fit:
         ]
 
     def demand(self, config: Config, context_tokens: int | None = None) -> Demand:
-        knobs = config.knobs
-        command = self._split(config.argv)
-        slots = Slots.read(command)
-        kind, layers = placement.parse(knobs.get("placement", "gpu"))
-        k_bits, v_bits = self._baseline.engine.kv_bits(str(knobs["kv_type"]))
-        context = int(knobs.get("context") or context_tokens or self.model.target.trained_context)
-        return Demand(
-            context_tokens=slots.pool_tokens or context * (1 if slots.unified else slots.count),
-            slots=slots.count,
-            kv_unified=slots.unified,
-            ubatch=int(min(knobs.get("ubatch", 512), knobs.get("batch", 2048))),
-            k_bits=k_bits,
-            v_bits=v_bits,
-            flash_attention=not command.is_off("--flash-attn"),
-            speculation=frozenset(chain(knobs["speculation"])),
-            draft_max=int(knobs.get("draft_max", 0)),
-            gpu_layers=layers if kind == "layers" else None,
-            cpu_expert_layers=layers if kind == "experts" else 0,
-            cpu_ffn_layers=layers if kind == "ffn" else 0,
-            swa_full=bool(command.last("--swa-full")),
-            projector_mib=0 if command.last("--no-mmproj-offload") else self._projector_mib,
-            on_gpu=not self._baseline.on_cpu,
+        command, target = self._split(config.argv), self.model.target
+        return demand_of(
+            self._baseline,
+            command,
+            config.knobs,
+            target,
+            context_tokens=context_tokens,
+            projector_mib=self._projector_mib,
         )
 
     def estimate(self, config: Config) -> Estimate:
@@ -120,8 +105,6 @@ class Fit:
     def solve(self, candidate: Knobs, own: Mapping[str, Value]) -> Config:
         """The config for a point of the space, whose context and placement may be `own` or left to be solved for."""
         knobs = {**own, **{knob: value for knob, value in candidate.items() if value != OWN}}
-        if self.model.drafter and (block := self.model.drafter.dflash_block_size) and "draft_max" in candidate:
-            knobs["draft_max"] = min(int(knobs["draft_max"]), block - 1)
         render = self._render
         wants_largest = knobs.get("context") == LARGEST
         if wants_largest:

@@ -8,7 +8,8 @@ import numpy as np
 
 from tuner.describe.shape import ModelShape
 from tuner.predict import buffers
-from tuner.predict.buffers import CONTEXT_STEP, Demand
+from tuner.predict.buffers import CONTEXT_STEP
+from tuner.predict.demand import Demand, DraftContext
 from tuner.predict.regression import robust_fit
 
 __all__ = ["Demand", "Estimate", "MemoryModel", "Observation"]
@@ -17,10 +18,11 @@ __all__ = ["Demand", "Estimate", "MemoryModel", "Observation"]
 _CUDA_RUNTIME_MIB = 600
 _CUDA_QUANTIZED_KV_MIB = 100
 _HOST_RUNTIME_MIB = 100  # the server's code and vocabulary
-_DFLASH_DEMAND = Demand(context_tokens=256, ubatch=128)  # BeeLlama 0.1 gives its drafter this context
+_WINDOW_TOKENS, _WINDOW_UBATCH = 256, 128  # of a drafter without a cache: BeeLlama 0.1 gives it this context
 
 # How far each part may be off before any launch, as a share of it. Launches are explained by the least certain.
 _DOUBT = {"weights": 0.01, "KV cache": 0.02, "recurrent state": 0.05, "drafter": 0.1, "MTP head": 0.1}
+_DOUBT |= {"rollback state": 0.05, "expert cache": 0.05}
 _DOUBT_OF_OTHERS = 0.3
 _NOISE_MIB = 15
 
@@ -103,43 +105,45 @@ class MemoryModel:
             "recurrent state": buffers.recurrent_state(target, demand),
         }
         parts = {name: split.gpu_mib if demand.on_gpu else split.total_mib for name, split in held.items()}
-        # Not every engine loads a head that it will not use.
-        floor_mib = max(sum(parts.values()) - (0 if "mtp" in demand.speculation else target.mtp_mib), 0)
-        parts["rollback state"] = parts["recurrent state"] * _rollback_copies(demand)
+        uses_head = demand.draft and demand.draft.cache == "head"
+        # A fork may skip a head that it will not use, where the engine that it came from loads it.
+        floor_mib = max(sum(parts.values()) - (target.mtp_mib if demand.loads_head and not uses_head else 0), 0)
+        parts["rollback state"] = parts["recurrent state"] * demand.spare_states
         parts["compute"] = _compute_mib(target, demand)
-        if "mtp" in demand.speculation and target.has_mtp_head:
-            parts["MTP head"] = buffers.mtp_kv_cache_mib(target, demand) + parts["compute"]
-        if self.drafter and demand.speculation & {"draft", "dflash"}:
-            parts["drafter"] = _drafter_mib(self.drafter, demand)
+        if demand.draft:
+            parts["MTP head" if uses_head else "drafter"] = self._draft_mib(demand, demand.draft)
         parts["projector"] = demand.projector_mib
         if not demand.on_gpu:
             return parts | {"runtime": _HOST_RUNTIME_MIB}, floor_mib, 0
+        experts_on_host_mib = sum(target.per_layer(target.experts_mib)[: demand.cpu_expert_layers])
+        parts["expert cache"] = min(demand.expert_cache_mib, experts_on_host_mib)
         filled = buffers.stream_cells(demand) if filled_tokens is None else filled_tokens
         parts["scratch"] = buffers.scratch_mib(target, demand, filled)
         parts["runtime"] = _CUDA_RUNTIME_MIB + _CUDA_QUANTIZED_KV_MIB * (min(demand.k_bits, demand.v_bits) < 16)
         return parts, floor_mib, sum(split.host_mib for split in held.values()) + _HOST_RUNTIME_MIB
 
+    def _draft_mib(self, demand: Demand, draft: DraftContext) -> float:
+        shape = self.drafter if draft.from_file else self.target
+        if not shape:
+            return 0
+        own = replace(demand, k_bits=draft.k_bits, v_bits=draft.v_bits, ubatch=draft.ubatch or demand.ubatch)
+        own = replace(own, outputs=draft.outputs, gpu_layers=draft.gpu_layers, cpu_expert_layers=0, cpu_ffn_layers=0)
+        if not draft.cache:
+            own = replace(own, context_tokens=_WINDOW_TOKENS, ubatch=_WINDOW_UBATCH, kv_unified=True)
+        held = [buffers.weights(shape, own)] if draft.from_file else []
+        if draft.cache == "layers":
+            held += [buffers.kv_cache(shape, own), buffers.recurrent_state(shape, own)]
+        held_mib = sum(split.gpu_mib if demand.on_gpu else split.total_mib for split in held)
+        held_mib += buffers.hidden_states_mib(self.target, shape, draft.hidden_rows)
+        if draft.cache == "head" and shape.layers:  # a head with no trunk at all, as Gemma's, reads the target's cache
+            held_mib += buffers.head_kv_cache_mib(self.target, shape.mtp_layers, own)
+            return held_mib + _compute_mib(self.target, own)
+        return held_mib + _compute_mib(shape, own, draft.logit_copies)
 
-def _rollback_copies(demand: Demand) -> int:
-    """MTP alone keeps a state for each drafted token. All other speculation keeps one checkpoint, on the device."""
-    if demand.speculation == {"mtp"}:
-        return demand.draft_max
-    return int(bool(demand.speculation))
 
-
-def _compute_mib(shape: ModelShape, demand: Demand) -> float:
+def _compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1) -> float:
     """On the host only touched pages are resident, and a server never asks for a whole ubatch of logits."""
-    return buffers.compute_mib(shape, demand, logits=demand.on_gpu)
-
-
-def _drafter_mib(drafter: ModelShape, demand: Demand) -> float:
-    if drafter.is_dflash_drafter:
-        own = replace(_DFLASH_DEMAND, on_gpu=demand.on_gpu)
-        held = [buffers.weights(drafter, own)]
-    else:
-        own = replace(demand, k_bits=16, v_bits=16, gpu_layers=None, cpu_expert_layers=0, cpu_ffn_layers=0)
-        held = [buffers.weights(drafter, own), buffers.kv_cache(drafter, own), buffers.recurrent_state(drafter, own)]
-    return sum(split.gpu_mib if demand.on_gpu else split.total_mib for split in held) + _compute_mib(drafter, own)
+    return buffers.compute_mib(shape, demand, logit_copies if demand.on_gpu or demand.outputs else 0)
 
 
 def _doubts(demand: Demand, parts: Mapping[str, float]) -> dict[str, float]:
@@ -149,8 +153,10 @@ def _doubts(demand: Demand, parts: Mapping[str, float]) -> dict[str, float]:
     doubts["runtime"] = 300  # varies with the card, the driver and the build
     doubts[cache] = 30
     doubts[f"KV cache at {cache}"] = parts["KV cache"] * (0.1 if min(demand.k_bits, demand.v_bits) < 4.5 else 0.005)
-    for kind in demand.speculation:  # forks keep buffers of their own, and spare recurrent states
-        doubts[kind] = (150 if kind in ("mtp", "dflash") else 20) + parts["recurrent state"]
+    for kind in demand.speculation:  # forks keep spare recurrent states
+        doubts[kind] = 20 + parts["recurrent state"]
+    if demand.draft:  # and buffers of their own
+        doubts[f"drafter with a cache of {demand.draft.cache}"] = 150
     if demand.gpu_layers is not None or demand.cpu_expert_layers or demand.cpu_ffn_layers:
         doubts["offload"] = 100  # a batch borrows the GPU for weights that live on the host
     return {f"{'GPU' if demand.on_gpu else 'host'} {term}": mib for term, mib in doubts.items()}

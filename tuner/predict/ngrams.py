@@ -1,4 +1,4 @@
-"""What each of llama.cpp's n-gram drafters would propose on a known text, as they behave in b9222.
+"""What each of llama.cpp's n-gram drafters would propose on a known text.
 
 Positions are the transcript's. "At" a position, its token has just been sampled and the draft is for those after it.
 """
@@ -61,7 +61,6 @@ class _Mod(NgramRule):
     """
 
     _LAG_TOKENS = 32
-    _POOR_STREAK = 3
 
     def __init__(self, ngram: Ngram, transcript: Transcript) -> None:
         super().__init__(ngram, transcript)
@@ -108,8 +107,9 @@ class _Mod(NgramRule):
         return drafted, right
 
     def learn(self, drafted: int, accepted: int) -> None:
-        self._poor = self._poor + 1 if 2 * accepted < drafted else 0
-        if self._poor == self._POOR_STREAK:
+        lookup = self.ngram.lookup
+        self._poor = self._poor + 1 if accepted < lookup.reset_share * drafted else 0
+        if self._poor == lookup.reset_streak:
             start = self.span.start  # it reads this request again at its next chance
             self._is_learnt[start : self._learnt_to] = bytes(self._learnt_to - start)
             self._poor, self._oldest, self._learnt_to, self._due = 0, start, start, start + self._LAG_TOKENS + 1
@@ -150,8 +150,11 @@ class _Map(NgramRule):
 
     def begin(self, span: Span) -> None:
         size, before = self.ngram.size, self.span
-        if span.output - span.start < before.last - 1 - before.start:
-            self._indexed_to = before.output - before.start + size - 2
+        prompt_tokens, kept_tokens = span.output - span.start, before.output - before.start
+        if prompt_tokens < before.last - 1 - before.start:
+            if self.ngram.lookup.reindexes_shorter_prompt and prompt_tokens < kept_tokens:
+                kept_tokens = max(prompt_tokens - size - self.ngram.draft_max, 1)
+            self._indexed_to = kept_tokens + size - 2
             self._offsets[self._offsets > self._indexed_to] = 0
             self._keys = [key for key in self._keys if key.offset <= self._indexed_to]
         else:
@@ -199,7 +202,7 @@ class _Map(NgramRule):
         key.hits += 1
         if key.hits < self.ngram.min_hits:
             return _NOTHING
-        if self.ngram.kind == "ngram-map-k4v":
+        if self.ngram.lookup.rule == "map-k4v":
             self._count_continuations(key, source)
         elif not key.continuations:
             key.continuations.append(_Continuation(offset, self.ngram.draft_max))
@@ -231,13 +234,8 @@ class _Map(NgramRule):
         self._drafted.longest = min(accepted, self.ngram.draft_max)
 
 
-_RULES: dict[str, type[NgramRule]] = {
-    "ngram-simple": _Simple,
-    "ngram-mod": _Mod,
-    "ngram-map-k": _Map,
-    "ngram-map-k4v": _Map,
-}
+_RULES: dict[str, type[NgramRule]] = {"simple": _Simple, "mod": _Mod, "map-k": _Map, "map-k4v": _Map}
 
 
 def rule_for(ngram: Ngram, transcript: Transcript) -> NgramRule:
-    return _RULES[ngram.kind](ngram, transcript)
+    return _RULES[ngram.lookup.rule](ngram, transcript)

@@ -7,7 +7,6 @@ import numpy as np
 
 from tuner.core.records import Knobs
 from tuner.predict.regression import Floats
-from tuner.predict.speculation import MODEL_DRAFTERS
 
 # On an H100, ubatch 64, 256 and 1,024 gave 2,651, 3,916 and 4,328 tokens a second: a pass costs 45 tokens more.
 _PASS_TOKENS = 45
@@ -43,7 +42,7 @@ class PrefillModel:
         return math.log1p(sum(self._prompt_tokens) + _PASS_TOKENS * self._passes(knobs))
 
     def _settings(self, knobs: Knobs) -> dict[str, object]:
-        drafter = set(str(knobs["speculation"]).split("+")).intersection(MODEL_DRAFTERS)
+        drafter = str(knobs["speculation"]).split("+")[-1] if "draft_max" in knobs else None
         return {**knobs, "passes": self._passes(knobs), "drafter": drafter}
 
     def _likeness(self, settings: dict[str, object]) -> Floats:

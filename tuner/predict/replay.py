@@ -5,33 +5,33 @@ from collections.abc import Sequence
 
 from tuner.predict.depth import Guess
 from tuner.predict.ngrams import NgramRule, rule_for
-from tuner.predict.speculation import Ngram
+from tuner.predict.speculation import Ngram, Rollback
 from tuner.predict.transcript import Span, Transcript
 from tuner.predict.work import Work
 
 
 def replay(
-    ngram: Ngram, transcript: Transcript, *, second_pass: bool, fallbacks: Sequence[Sequence[Guess]] | None = None
+    ngram: Ngram, transcript: Transcript, rollback: Rollback | None, fallbacks: Sequence[Sequence[Guess]] | None = None
 ) -> list[Work]:
     """One result for each request. `fallbacks` are the guesses of a chain's other drafter, for each request."""
     rule = rule_for(ngram, transcript)
     return [
-        _replay_reply(rule, span, second_pass, fallbacks[index] if fallbacks else ())
+        _replay_reply(rule, span, rollback, fallbacks[index] if fallbacks else ())
         for index, span in enumerate(transcript.spans)
     ]
 
 
-def work_of(guesses: Sequence[Guess], prompt_tokens: int, *, second_pass: bool) -> Work:
-    work = Work(prompt_tokens, second_pass)
+def work_of(guesses: Sequence[Guess], prompt_tokens: int, rollback: Rollback | None) -> Work:
+    work = Work(prompt_tokens, rollback)
     for guess in guesses:
         work.add_round(guess.drafted, guess.right)
         work.drafter_steps += guess.steps
     return work
 
 
-def _replay_reply(rule: NgramRule, span: Span, second_pass: bool, fallback: Sequence[Guess]) -> Work:
+def _replay_reply(rule: NgramRule, span: Span, rollback: Rollback | None, fallback: Sequence[Guess]) -> Work:
     rule.begin(span)
-    work, next_chance = Work(span.output - span.start, second_pass), rule.next_chance
+    work, next_chance = Work(span.output - span.start, rollback), rule.next_chance
     at, last = span.output, span.last
     end = last - span.hit_limit  # with one token to go, the server does not ask its drafter
     while at < end:

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from tuner.core.records import Knobs, Value
 from tuner.predict.regression import Floats
-from tuner.predict.speculation import MODEL_DRAFTERS
+from tuner.predict.speculation import FAMILIES
 
 _THREADS = ThreadpoolController()
 
@@ -29,7 +29,7 @@ _OTHER_COSTS = np.array(
         (0.01, 1.3),  # a pass over 1,000 tokens of prompt
         (0.1, 1.3),  # a pass whose size differs from the last one's, so that the graph is built again
         (0.03, 1.3),  # the second pass of a size, which CUDA captures
-        *[(0.1, 1.3), (0.08, 1.3)] * len(MODEL_DRAFTERS),  # a pass with this drafter loaded, and one of its steps
+        *[(0.1, 1.3), (0.08, 1.3)] * len(FAMILIES),  # a pass with this drafter loaded, and one of its steps
     ]
 )
 _BEND = 0.07  # how far the curve may leave its line from one knot to the next
@@ -59,7 +59,7 @@ def with_steps(counts: Floats, drafter: str | None, steps: int) -> Floats:
 
 
 def _drafter_column(drafter: str) -> int:
-    return 3 + 2 * MODEL_DRAFTERS.index(drafter)
+    return 3 + 2 * FAMILIES.index(drafter)
 
 
 def _pass_rows(passes: Sequence[int], prompt_tokens: int, drafter: str | None) -> tuple[NDArray[np.intp], Floats]:

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from tuner.core.records import Knobs, Reply
+from tuner.describe.engine import Engine
 from tuner.predict.evidence import Evidence, Tally
 from tuner.predict.regression import Floats
 from tuner.predict.round_time import RoundTime
@@ -36,23 +37,28 @@ class Prediction:
 class SpeedModel:
     evidence: tuple[Evidence, ...]
     round_time: RoundTime | None
+    engine: Engine
 
     @classmethod
-    def fit(cls, launches: Sequence[Launch], is_recurrent: bool) -> "SpeedModel":
+    def fit(cls, launches: Sequence[Launch], is_recurrent: bool, engine: Engine) -> "SpeedModel":
         """Each launch's replies are in the order served. Launches that an earlier fit saw are not replayed again."""
-        evidence = tuple(_evidence(speculation_of(knobs), tuple(replies), is_recurrent) for knobs, replies in launches)
+        evidence = tuple(
+            _evidence(speculation_of(knobs, engine), tuple(replies), is_recurrent) for knobs, replies in launches
+        )
         timed = [(knobs, seen.timings) for (knobs, _), seen in zip(launches, evidence, strict=True) if seen.timings]
-        return cls(evidence, RoundTime.fit(timed) if timed else None)
+        return cls(evidence, RoundTime.fit(timed) if timed else None, engine)
 
     def with_texts(self, launches: Sequence[Launch], is_recurrent: bool) -> "SpeedModel":
         """With the replies of launches whose times do not count here, as those of another machine."""
-        more = (_evidence(speculation_of(knobs), tuple(replies), is_recurrent) for knobs, replies in launches)
-        return SpeedModel((*self.evidence, *more), self.round_time)
+        more = (
+            _evidence(speculation_of(knobs, self.engine), tuple(replies), is_recurrent) for knobs, replies in launches
+        )
+        return SpeedModel((*self.evidence, *more), self.round_time, self.engine)
 
     def decode_tokens_per_s(self, knobs: Knobs) -> Prediction | None:
         """On all the text gathered so far that can tell. None where the launches say nothing about this config."""
-        wanted = speculation_of(knobs)
-        if not wanted or not self.round_time:
+        wanted = speculation_of(knobs, self.engine)
+        if not self.round_time:
             return None
         sources = {seen: tally for seen in self.evidence if (tally := seen.tally(wanted))}
         # Launches that wrote the same text are one sample of it.
@@ -95,7 +101,7 @@ def _weights(texts: tuple[Evidence, ...]) -> Floats:
 
 
 def _ngram_kind(seen: Evidence) -> str | None:
-    return seen.speculation.ngram.kind if seen.speculation and seen.speculation.ngram else None
+    return seen.speculation.ngram.kind if seen.speculation.ngram else None
 
 
 def _drafted_by(seen: Evidence, wanted: Speculation) -> Speculation | None:

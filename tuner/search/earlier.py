@@ -49,7 +49,7 @@ def earlier_studies(store: Store, setup: Setup, current: Study, identity: str) -
             sound = [launch for launch in sound if _same_flags(SAMPLING_FLAGS, launch, setup)]
             texts += sound
             if sound and best is None:
-                forecast = Forecast(sound[0], sound, (), is_recurrent=setup.target.is_recurrent)
+                forecast = Forecast(sound[0], sound, (), setup.baseline.engine, is_recurrent=setup.target.is_recurrent)
                 best = max(sound, key=forecast.judged).config.knobs
     return Earlier(on_this_card, texts[:MAX_TEXTS], best)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tuner.core.history import Launch
 from tuner.core.records import Knobs, Reply
+from tuner.describe.engine import Engine
 from tuner.predict.prefill import PrefillModel
 from tuner.predict.speed import Prediction, SpeedModel
 from tuner.prove.figures import speedup
@@ -31,12 +32,18 @@ class _Judgement:
 
 class Forecast:
     def __init__(
-        self, reference: Launch, launches: Sequence[Launch], earlier: Sequence[Launch], *, is_recurrent: bool
+        self,
+        reference: Launch,
+        launches: Sequence[Launch],
+        earlier: Sequence[Launch],
+        engine: Engine,
+        *,
+        is_recurrent: bool,
     ) -> None:
         """`earlier` launches, of other studies, lend their text and their drafts. Their times are another machine's."""
         self._reference = reference
         self._launches = launches
-        model = SpeedModel.fit(_all_evidence(launches), is_recurrent)
+        model = SpeedModel.fit(_all_evidence(launches), is_recurrent, engine)
         self._speed = model.with_texts(_all_evidence(earlier), is_recurrent)
         replies = [sample.reply for sample in reference.counted]
         self._tokens = sum(reply.decoded_tokens for reply in replies)

@@ -16,8 +16,8 @@ from tuner.setup.sizing import MAX_TASKS, Prompts
 
 def answer_further(session: Session, prompts: Prompts, state: SearchState, spare_s: float) -> None:
     """One of each kind that trials share at a time. They are untimed, since no other trial has their like."""
-    speculation, shared = speculation_of(session.config.knobs), prompts.search()
-    if not speculation or not speculation.ngram or _has_cost_a_trial(state, shared):
+    speculation, shared = speculation_of(session.config.knobs, state.setup.baseline.engine), prompts.search()
+    if not speculation.ngram or _has_cost_a_trial(state, shared):
         return
     answered = {one.request_id for launch in (*state.informative, *state.earlier.texts) for one in launch.samples}
     kinds, ids = {task[0].kind for task in shared}, {request.id for task in shared for request in task}

@@ -88,7 +88,9 @@ class SearchState:
         if not self.reference:
             return None
         recurrent = self.setup.target.is_recurrent
-        return Forecast(self.reference, self.informative, self._earlier.texts, is_recurrent=recurrent)
+        return Forecast(
+            self.reference, self.informative, self._earlier.texts, self.setup.baseline.engine, is_recurrent=recurrent
+        )
 
     @cached_property
     def spills(self) -> bool:

@@ -12,7 +12,7 @@ from tuner.study.result import Result, Row
 
 # The memory model's parts, gathered into as many as a bar can tell apart.
 GROUPS = {
-    "weights": ("weights", "projector"),
+    "weights": ("weights", "projector", "expert cache"),
     "KV cache": ("KV cache",),
     "recurrent state": ("recurrent state", "rollback state"),
     "drafter": ("drafter", "MTP head"),
