@@ -1,7 +1,7 @@
 description: Qwen3.6-35B-A3B with its MTP head on upstream llama.cpp, at 262K context on a 24 GB laptop card
 gpu: 5090m
 workload: coding
-engine: llama.cpp
+engine: llama.cpp-v1
 image: ghcr.io/ggml-org/llama.cpp:server-cuda12  # some of these laptops have a driver too old for CUDA 13
 command: >-
   llama-server -hf unsloth/Qwen3.6-35B-A3B-MTP-GGUF:UD-Q3_K_XL --no-mmproj --spec-type draft-mtp --spec-draft-n-max 3

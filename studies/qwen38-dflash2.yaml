@@ -1,6 +1,6 @@
 description: Qwen3.8-27B with its DFlash2 drafter, against its MTP head, on llama.cpp v1.0 and 24 GB or more
 workload: coding
-engine: llama.cpp
+engine: llama.cpp-v1
 command: >-
   llama-server -hf unsloth/Qwen3.8-27B-GGUF:UD-Q4_K_M --no-mmproj
   --spec-draft-hf incoai/Qwen3.8-27B-DFlash2-GGUF:Q4_K_M --spec-type draft-dflash2 --spec-draft-n-max 7

@@ -1,6 +1,6 @@
 description: Qwen3.6-35B-A3B with its experts on the CPU and a cache of them on the card, on llama.cpp v1.0
 workload: coding
-engine: llama.cpp
+engine: llama.cpp-v1
 budget: 30m  # launches are slow with most weights on the host, which needs 24 GB of memory for them
 command: >-
   llama-server -hf unsloth/Qwen3.6-35B-A3B-GGUF:UD-Q4_K_M --no-mmproj -ngl 99 --cpu-moe --moe-cache-mib 2000

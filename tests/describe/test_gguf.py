@@ -10,6 +10,8 @@ import pytest
 from tuner.core import paths
 from tuner.core.documents import load_document
 from tuner.core.errors import BadInput
+from tuner.describe.dialect import dialects
+from tuner.describe.engine import Engine
 from tuner.describe.gguf import read_shape
 from tuner.describe.shape import ModelShape
 
@@ -77,6 +79,32 @@ def test_routed_experts_are_told_from_shared_ones(tmp_path):
 def test_an_mtp_key_without_its_tensors_is_no_head(tmp_path):
     shape = read(write(tmp_path / "m.gguf", keys=DENSE | {"block_count": 5, "nextn_predict_layers": 1}))
     assert (shape.layers, shape.has_mtp_head) == (4, False)
+
+
+DFLASH = DENSE | {"block_size": 8, "target_layers": [2, 9, 17]}
+DFLASH_TENSORS = {"fc.weight": 3, "enc.output_norm.weight": 1} | blocks(range(4), attn_output=1, ffn_up=2)
+HEAD = {"token_embd.weight": 8} | blocks([4], attn_output=1, **{"nextn.eh_proj": 2})
+
+
+@pytest.mark.parametrize(
+    ("architecture", "keys", "tensors", "kind", "depth"),
+    [
+        ("llama", DENSE, None, "draft", None),
+        ("qwen35", DENSE | {"block_count": 5, "nextn_predict_layers": 1}, HEAD, "mtp", None),
+        ("eagle3", DENSE | {"target_layers": [2, 9, 17]}, DFLASH_TENSORS | {"d2t": 1}, "eagle3", None),
+        ("dflash", DFLASH, DFLASH_TENSORS, "dflash", 7),
+        ("dflash", DFLASH, DFLASH_TENSORS | {"selector_hidden.weight": 1}, "dflash2", 7),
+        ("dflash", DFLASH, DFLASH_TENSORS | {"markov_w1.weight": 1}, "dspark", 8),
+        ("dflash", DFLASH, DFLASH_TENSORS | {"markov_w1.weight": 1, "selector_hidden.weight": 1}, "dspark", 8),
+        ("dflash", DFLASH, DFLASH_TENSORS | {"lilicorr.token_proj.weight": 1}, "lilicorr", 7),
+    ],
+)
+def test_a_drafter_is_told_by_its_header_as_v1_reads_it(tmp_path, architecture, keys, tensors, kind, depth):
+    shape = read(write(tmp_path / "d.gguf", architecture, keys, tensors))
+    engine = Engine.assumed(dialects()["llama.cpp-v1"])
+    assert engine.types_for(shape)[0] == kind
+    assert engine.speculation[kind].depth_limit(shape) == depth
+    assert shape.target_layers == (3 if "target_layers" in keys else 1)
 
 
 def test_a_projector_gives_its_weights(tmp_path):

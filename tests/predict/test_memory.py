@@ -47,7 +47,7 @@ def parts_of(flags, dialect="llama.cpp-v1", target=MTP, drafter=DFLASH2):
         ("llama.cpp-v1", "--spec-type ngram-mod", 1),
         ("llama.cpp-v1", "--spec-type ngram-mod,draft-mtp", 9),
         ("llama.cpp-v1", "--spec-type draft-eagle3 -md d.gguf", 9),
-        ("llama.cpp-v1", "-md d.gguf -np 4", 36),
+        ("llama.cpp-v1", "--spec-type draft-dflash -md d.gguf -np 4", 36),
         ("beellama", "--spec-type dflash -md d.gguf", 2),
     ],
 )
@@ -57,7 +57,9 @@ def test_speculation_keeps_spare_recurrent_states(dialect, flags, states):
 
 
 def test_a_hybrid_that_the_engine_cannot_roll_back_gets_no_spare_states():
-    assert "rollback state" not in parts_of("-md d.gguf", target=MTP.model_copy(update={"architecture": "qwen3next"}))
+    assert "rollback state" not in parts_of(
+        "--spec-type draft-dflash -md d.gguf", target=MTP.model_copy(update={"architecture": "qwen3next"})
+    )
 
 
 def test_the_expert_cache_holds_only_experts_that_are_on_the_host():
@@ -68,8 +70,15 @@ def test_the_expert_cache_holds_only_experts_that_are_on_the_host():
 def test_newer_cuda_builds_reserve_the_f16_copy_of_a_quantized_cache():
     """v0.9.0 on an H100 logged these compute buffers for a widened SmolLM2 and its drafter."""
     demand = Demand(101888, outputs=33, reserves_attention=True)
-    target = {"width": 6144, "ffn_width": 81920, "key_width": (2048,), "value_width": (2048,), "vocabulary": 49152}
-    drafter = {"width": 576, "ffn_width": 1536, "vocabulary": 49152}
+    target = {
+        "width": 6144,
+        "head_size": 64,
+        "ffn_width": 81920,
+        "key_width": (2048,),
+        "value_width": (2048,),
+        "vocabulary": 49152,
+    }
+    drafter = {"width": 576, "heads": 9, "head_size": 64, "ffn_width": 1536, "vocabulary": 49152}
     quantized = Demand(101888, outputs=33, reserves_attention=True, **Q8)
     assert buffers.compute_mib(QWEN.model_copy(update=target), quantized) == pytest.approx(947.51, rel=0.02)
     assert buffers.compute_mib(QWEN.model_copy(update=drafter), demand) == pytest.approx(113.01, rel=0.02)
@@ -91,7 +100,11 @@ def test_sliding_layers_cache_a_window_for_each_slot(demand, mib):
 def test_a_drafter_counts_only_where_it_is_used_and_on_the_card():
     assert parts_of("--spec-type ngram-mod") == parts_of("--spec-type ngram-mod", drafter=None)
     assert parts_of("--spec-type draft-mtp") == parts_of("--spec-type draft-mtp", drafter=None)
-    assert parts_of("-md d.gguf")["drafter"] - parts_of("-md d.gguf -ngld 0")["drafter"] > DFLASH2.weights_mib
+    assert (
+        parts_of("--spec-type draft-dflash -md d.gguf")["drafter"]
+        - parts_of("--spec-type draft-dflash -md d.gguf -ngld 0")["drafter"]
+        > DFLASH2.weights_mib
+    )
 
 
 def test_the_largest_context_fits_and_the_next_does_not():

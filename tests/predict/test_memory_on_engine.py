@@ -58,14 +58,14 @@ def test_a_dense_models_buffers_are_the_logged_ones(serve, small_gguf, flags):
     ("model", "flags"),
     [
         ("toy-mtp", "--n-cpu-ffn 2"),
-        ("toy-mtp", "-ngl 3 --spec-type ngram-mod"),
+        ("toy-mtp", "-ngl 4 --spec-type ngram-mod"),
         ("toy-mtp", "-ctk q8_0 -ctv q8_0 --spec-type draft-mtp --spec-draft-n-max 5"),
-        ("toy-mtp", "-np 2 -ctkd q4_0 -ctvd q4_0 --spec-type ngram-mod,draft-mtp --spec-draft-n-max 8"),
-        ("toy", "-md {toys}/toy-mtp-head.gguf"),
+        ("toy-mtp", "-np 2 -ctkd f32 -ctvd f32 --spec-type ngram-mod,draft-mtp --spec-draft-n-max 8"),
+        ("toy", "-md {toys}/toy-mtp-head.gguf --spec-type draft-mtp"),
         ("toy", "-md {toys}/toy-dense.gguf --spec-type draft-simple -ctk q8_0 -ctv q8_0"),
-        ("toy", "-md {toys}/toy-dflash.gguf --spec-draft-n-max 20"),
-        ("toy", "-md {toys}/toy-dflash.gguf -np 4 -kvu -b 1024 --no-spec-draft-backend-sampling"),
-        ("toy", "-md {toys}/toy-dflash.gguf --spec-draft-n-ubatch 64"),
+        ("toy", "-md {toys}/toy-dflash.gguf --spec-type draft-dflash --spec-draft-n-max 20"),
+        ("toy", "-md {toys}/toy-dflash.gguf --spec-type draft-dflash --no-spec-draft-backend-sampling"),
+        ("toy", "-md {toys}/toy-dflash.gguf --spec-type draft-dflash --spec-draft-n-ubatch 64 -np 4 -kvu -b 1024"),
     ],
 )
 def test_a_hybrids_buffers_on_a_device_are_the_logged_ones(serve, toys, on_device, model, flags):

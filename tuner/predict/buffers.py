@@ -97,12 +97,13 @@ def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1) -> flo
         mask_bytes, scores_bytes = 2 * cells, 0 if demand.reserves_attention else 4 * cells  # the mask before its cast
     else:
         mask_bytes, scores_bytes = 4 * cells, 4 * cells * shape.heads
-    attention = tokens * (mask_bytes + scores_bytes + 4 * 3 * shape.width)
+    attention = tokens * (mask_bytes + scores_bytes + 4 * 3 * max(shape.width, shape.heads * shape.head_size))
     if demand.reserves_attention and demand.on_gpu:
         attention += _expanded_bytes(shape, demand, cells * _streams(demand))
     feed_forward = tokens * (mask_bytes + 4 * 3 * (shape.ffn_width + shape.width))
     logits = logit_copies * min(demand.outputs or tokens, tokens)
     output = 4 * (logits * shape.vocabulary + tokens * 2 * shape.width)
+    output += tokens * mask_bytes if demand.outputs else 0
     return max(attention, feed_forward, output) / _MIB
 
 
@@ -116,7 +117,7 @@ def scratch_mib(shape: ModelShape, demand: Demand, filled_tokens: int) -> float:
 
 
 def _expanded_bytes(shape: ModelShape, demand: Demand, cells: int) -> int:
-    """CUDA's flash attention over a quantized cache expands one layer of it to f16."""
+    """CUDA's flash attention over a cache of another size converts one layer of it to f16."""
     layers = zip(*map(shape.per_layer, (shape.key_width, shape.value_width, shape.sliding)), strict=True)
-    widths = (keys * (demand.k_bits < 16) + values * (demand.v_bits < 16) for keys, values, s in layers if not s)
+    widths = (keys * (demand.k_bits != 16) + values * (demand.v_bits != 16) for keys, values, s in layers if not s)
     return 2 * cells * max(widths, default=0) if demand.flash_attention else 0

@@ -88,7 +88,7 @@ def speculation_of(knobs: Knobs, engine: Engine, architecture: str | None = None
     drafters = [drafter for name, one in types.items() if (drafter := _drafter(name, one, values, searched))]
     if max(len(ngrams), len(drafters)) == 1 and len(ngrams) + len(drafters) == len(names):
         return Speculation(next(iter(ngrams), None), next(iter(drafters), None), rollback)
-    family = next((one.family for one in types.values() if one.family and one.drafter), "lookup")
+    family: Family = next((one.family for one in types.values() if one.family and one.drafter), "lookup")
     settings = tuple(sorted((values | searched).items()))
     watched = Drafter("+".join(names), family, _LONGEST_DRAFT, only_as_seen=True, settings=settings)
     return Speculation(None, watched, rollback)
