@@ -20,7 +20,7 @@ ngram_min_hits: {affects: [drafts], calibrate: [lowest], words: "after {} matche
 batch: {flag: --batch-size, affects: [prefill]}
 ubatch: {flag: --ubatch-size, affects: [prefill, memory]}
 kv_type: {type: text, affects: [memory, decode, prefill], words: "{} KV cache"}
-context: {affects: [memory]}
+context: {least: 256, affects: [memory]}
 threads: {flag: --threads, affects: [decode, prefill], words: "{} threads"}
 placement: {type: text, affects: [memory, decode, prefill]}
 

@@ -21,7 +21,6 @@ def saved(tmp_path):
         ("name: 1.10", "name", "1.10"),
         ("name: 2026-01-02", "name", "2026-01-02"),
         ("name: true", "name", "true"),
-        ("gpu: \u201cRTX 4090\u201d", "gpu", "RTX 4090"),
         ("gpu:\t4090\t# mine", "gpu", "4090"),
         ("workload:\nseed: 1", "workload", "coding"),
         ("set: a=1", "sets", ("a=1",)),
@@ -36,13 +35,14 @@ def test_a_setting_keeps_the_value_that_was_typed(saved, line, key, value):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("```yaml\nseed: 1\n```", "line 1: .*code fence"),
-        ("set:\n\t- a", "line 2: .*indented with a tab"),
-        ("seed: 1\nname:\xa0a\ngpu: b", "line 2: .*no-break space"),
+        ("```yaml\nseed: 1\n```", "line 1: .*'`'"),
+        ("gpu: \u201cRTX 4090\u201d", "line 1: .*curly quotes"),
+        ("set:\n\t- a", "(?s)line 2: .*plain spaces"),
+        ("seed: 1\nname:\xa0a\ngpu: b", "(?s)line 3: .*plain spaces"),
         ("preset:\n\xa0\xa0model_shape: a", "line 2: .*no-break space"),
-        ('seed: 1\nmodel: "C:\\models\\a.gguf"', "line 2: .*single quotes"),
-        ('seed: 1\nmodel: "D:\\new\\tiny.gguf"', "line 2: .*single quotes"),
-        ("command: llama-server --chat-template-kwargs '{\"a\": 1}'", "line 1: .*colon and a space"),
+        ('seed: 1\nmodel: "C:\\models\\a.gguf"', "(?s)line 2: .*single quotes"),
+        ('seed: 1\nmodel: "D:\\new\\tiny.gguf"', "(?s)line 2: .*single quotes"),
+        ("command: llama-server --chat-template-kwargs '{\"a\": 1}'", "(?s)line 1: .*colon"),
         ("seed: 1\nname: a\x1b", "line 2: .*control character"),
     ],
 )
@@ -66,7 +66,7 @@ def test_a_manifest_may_have_tabs_where_kubernetes_takes_them(saved):
         ("draft_max: {values: 3, when: Draft-MTP}", (3,), ("mtp",)),
         ("adaptive_depth: [Yes, off, 1]", (True, False, True), ()),
         ("speculation: [no, MTP]", ("none", "mtp"), ()),
-        ("kv_type: [Q8_0, \u201cf16\u201d]", ("q8_0", "f16"), ()),
+        ("kv_type: [Q8_0, f16]", ("q8_0", "f16"), ()),
     ],
 )
 def test_a_knob_has_the_values_that_were_meant(saved, line, values, when):
@@ -77,8 +77,10 @@ def test_a_knob_has_the_values_that_were_meant(saved, line, values, when):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("context: [131,072]", "one number or two"),
-        ("context: [own, 32,768]", "one number or two"),
+        ("context: [131,072]", "a comma separates"),
+        ("context: [own, 32,768]", "a comma separates"),
+        ("ubatch: [1,024]", "a comma separates"),
+        ("context: 131,072", "one value or several"),
         ("ubatch: 128,256", "in brackets"),
         ("ubatch: 64,512", "in brackets"),
         ("speculation: none, mtp", "in brackets"),

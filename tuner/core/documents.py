@@ -3,18 +3,16 @@
 import re
 import typing
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from tuner.core.errors import BadInput, suggest
 from tuner.core.files import read_text
 from tuner.core.yaml_limits import MAX_YAML_MIB, Refusal, load_yaml
-from tuner.core.yaml_mistakes import BACKSLASH
 
 
 class Document(BaseModel):
@@ -37,30 +35,15 @@ class _AsWritten(SafeConstructor):
 
     def text(self, node: Any) -> str:
         value = str(self.construct_scalar(node))
-        if node.style == '"' and re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|\b[A-Za-z]:[\t\n\r]\w", value):
-            raise Refusal(node, *BACKSLASH)
-        curled = not node.style and re.fullmatch(r"\u201c([^\u201c\u201d]*)\u201d|\u2018([^\u2018]*)\u2019", value)
-        return value[1:-1] if curled else value
-
-    def listed(self, node: Any) -> list[Any]:
-        for left, right in pairwise(node.value) if isinstance(node, SequenceNode) and node.flow_style else ():
-            if left.end_mark.index + 1 == right.start_mark.index and _is_one_number(left, right):
-                cause = f"{left.value},{right.value} in a list may be one number or two"
-                raise Refusal(left, cause, f"Write {left.value}{right.value}, or put a space after the comma.")
-        return list(self.construct_sequence(node, deep=True))
+        if node.style == '"' and re.search(r"[\x00-\x08\x0b-\x1f]|\b[A-Za-z]:[\t\n]\w", value):
+            raise Refusal(node, "a backslash within double quotes starts an escape", "Use single quotes for a path.")
+        if not node.style and value.startswith(("\u201c", "\u2018")):
+            raise Refusal(node, "YAML does not take curly quotes for quotes", "Type straight ones.")
+        return value
 
 
 for _tag in ("str", "int", "float", "bool", "timestamp", "value"):
     _AsWritten.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsWritten.text)
-_AsWritten.add_constructor("tag:yaml.org,2002:seq", _AsWritten.listed)
-
-
-def _is_one_number(left: Any, right: Any) -> bool:
-    """As 131,072 and 32,768 may be, and 128,256 hardly is."""
-    is_plain = all(isinstance(node, ScalarNode) and not node.style for node in (left, right))
-    found = is_plain and re.fullmatch(r"(\d{1,3}),(\d{3})", f"{left.value},{right.value}")
-    return bool(found and (found[2].startswith("0") or int(found[1] + found[2]) % 1024 == 0))
-
 
 D = TypeVar("D", bound=BaseModel)
 

@@ -11,10 +11,12 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
 from tuner.core.errors import BadInput
-from tuner.core.yaml_mistakes import NO_BREAK_SPACE, explained
 
 MAX_YAML_MIB = 8  # with every alias written out; Kubernetes stores no object above 1.5 MiB
 MAX_YAML_DEPTH = 100  # the schema in a custom resource's definition reaches about 30
+_SYNTAX = (
+    "Correct the YAML there. Indent with plain spaces, and put single quotes around text with a colon or a backslash."
+)
 
 
 def load_yaml(text: str, source: object, constructor: type[SafeConstructor]) -> list[Any]:
@@ -28,8 +30,9 @@ def load_yaml(text: str, source: object, constructor: type[SafeConstructor]) -> 
     except Refusal as error:
         raise BadInput(f"{source}, line {error.line}: {error.cause}.", error.remedy) from error
     except MarkedYAMLError as error:
-        line, cause, remedy = explained(error, text)
-        raise BadInput(f"{source}, line {line}: {cause}.", remedy) from error
+        line = (error.problem_mark or error.context_mark).line + 1
+        problem = str(error.problem).partition(" with value ")[0]  # a repeated key's values may be secrets
+        raise BadInput(f"{source}, line {line}: {problem}.", _SYNTAX) from error
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise BadInput(f"{source}, line {line}: it holds a control character.", "Save it as plain UTF-8.") from error
@@ -71,8 +74,8 @@ class _BoundedComposer(Composer):
                 raise Refusal(event, f"the alias *{event.anchor} stands inside its own anchor")
             self._count(event, *self._anchored[node])
             return node
-        if getattr(event, "style", "") is None and event.value.startswith("\xa0"):
-            raise Refusal(event, *NO_BREAK_SPACE)
+        if getattr(event, "style", "") is None and event.value.startswith("\xa0"):  # which YAML takes for a letter
+            raise Refusal(event, "it has a no-break space", "Type a plain space in its place.")
         before, deepest, self._deepest = self._characters, self._deepest, 0
         self._count(event, max(len(getattr(event, "value", "")), 1), 1)
         self._level += 1

@@ -42,7 +42,7 @@ class Choices(Document):
         lone = fields.get("values", ())
         if isinstance(lone, str) and re.search(r"[^,/+\s](?:,|\s+[^+/\s])", lone):
             raise ValueError(
-                f"'{lone}' may be several values; put them in brackets, as [a, b], or quote one, as ['a,b']"
+                f"'{lone}' may be one value or several; list them in brackets, and write 32768 with no comma"
             )
         return fields | {"values": lone if isinstance(lone, list | tuple) else [lone]}
 
@@ -158,4 +158,8 @@ def _value(name: str, knob: Knob, types: Mapping[str, str], written: str) -> Val
             if not re.fullmatch(r"0?\.\d+|0\.?|1(\.0*)?", text):
                 raise ValueError(f"'{written}' is not a probability between 0 and 1")
             return float(text)
-    return int(text) if text in ("0", "-1") and int(text) >= knob.least else parse_tokens(text)
+    number = int(text) if re.fullmatch(r"-?\d{1,9}", text) else parse_tokens(text)
+    if number < knob.least or re.match(r"0\d", text):
+        least = f" of at least {knob.least}" if number < knob.least else ""
+        raise ValueError(f"'{written}' is not a number{least}. In a list a comma separates values: write 32768 or 32k")
+    return number
