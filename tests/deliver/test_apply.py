@@ -93,9 +93,3 @@ def test_a_diff_shows_no_neighbour_among_variables(tmp_path):
         diff = change_in(tmp_path, files, "-c", "77").diff
         assert "77" in diff
         assert "hunter2" not in diff
-
-
-def test_other_fields_that_change_with_a_flag_are_named(tmp_path):
-    files = {"a.yaml": pod('args: ["-t", &cores "4", "-c", "5"]\nresources: {limits: {cpu: *cores}}')}
-    assert "containers[1].resources.limits.cpu" in " ".join(change_in(tmp_path, files, "-t", "8").notes)
-    assert "other users" not in " ".join(change_in(tmp_path, files, "-c", "8").notes)

@@ -153,6 +153,33 @@ SHAPES = {
             """,
         "owl.env": "WINDOW=6144\n",
     },
+    "quadlet": {
+        "owl.container": """\
+            [Container]
+            Image=example.org/llama.cpp:server
+            Environment=LLAMA_ARG_BATCH=640
+            EnvironmentFile=owl.env
+            PodmanArgs=--memory 4g
+            Exec=-m /w/tiny.gguf -ctk q8_0 -ctv q8_0 \\
+                -ub 640 --mlock
+
+            [Service]
+            Restart=always
+            """,
+        "owl.env": "LLAMA_ARG_CTX_SIZE=6144\n",
+    },
+    "dockerfile": {
+        "Dockerfile": """\
+            ARG TAG=server
+            FROM example.org/llama.cpp:${TAG}
+            ARG WINDOW=6144
+            ENV LLAMA_ARG_CTX_SIZE=$WINDOW \\
+                LLAMA_ARG_BATCH=640
+            # CMD ["-c", "2048"]
+            CMD ["-m", "/w/tiny.gguf", "-ub", "640", \\
+                 "-ctk", "q8_0", "-ctv", "q8_0", "--mlock"]
+            """
+    },
     "shell-array": {
         "owl.sh": """\
             #!/bin/bash

@@ -30,7 +30,7 @@ def edited(path, changes, **options):
     wanted = {name: value for name, value in (source.server.flags | changes).items() if value is not None}
     words = [word for name, value in wanted.items() for word in ([name] if value is True else [name, value])]
     set_flags(source, known_flags().split(words), known_flags()).files.write()
-    return read_deployment(path, **options).flags
+    return Source(path, **options).server.flags
 
 
 def diff(before, after):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.deployments.shapes import SHAPES, pod, save
+from tests.deployments.shapes import pod, save
 from tuner.core.errors import BadInput
 from tuner.deployments import read_deployment
 
@@ -23,6 +23,39 @@ READ = {
     "unit-script": {
         "owl.service": "[Service]\nEnvironment=C=7\nExecStart=/bin/bash run.sh",
         "run.sh": "llama-server -m a.gguf -c ${C:-1}",
+    },
+    "guard": {"a.sh": "[ -f a.gguf ] || exit 1\nif pgrep llama; then exit; fi\nllama-server -m a.gguf -c 7"},
+    "unless-running": {"a.sh": "if ! curl -s localhost:1; then llama-server -m a.gguf -c 7; fi"},
+    "exit": {"a.sh": "if true; then llama-server -m a.gguf -c 7; exit; fi\nllama-server -c 1"},
+    "return": {"a.sh": 'C=7; f() { [ -z "$BIG" ] && return; C=1; }; f; llama-server -m a.gguf -c $C'},
+    "here-string": {"a.sh": 'read -ra A <<< "${MORE:--c 7}"\nllama-server -m a.gguf "${A[@]}"'},
+    "no-arguments": {
+        "a.sh": 'for a in "$@"; do A+=("$a"); done; [ $# -gt 0 ] && C=1\nllama-server -m a.gguf -c ${C:-7} "${A[@]}"'
+    },
+    "two-execs": {
+        "compose.yaml": SERVICE.replace("a.gguf", "a.gguf -c 7")
+        + """    entrypoint: [sh, -c, 'if [ $${N:-2} -gt 0 ]; then exec llama-server "$$@"; fi; llama-server', --]\n"""
+    },
+    "mounted-script": {
+        "compose.yaml": SERVICE + "    entrypoint: /s/go.sh\n    volumes: [./bin:/s]\n",
+        "bin/go.sh": '. "$(dirname "$0")/c.conf"\nexec /app/llama-server "$@" -c $C',
+        "bin/c.conf": "C=7",
+    },
+    "mounted-swap": {
+        "compose.yaml": "services: {swap: {image: example.org/llama-swap, volumes: ['./c.yaml:/app/config.yaml']}}",
+        "c.yaml": "models: {owl: {cmd: llama-server -m a.gguf -c 7}}",
+    },
+    "built": {
+        "compose.yaml": "services: {owl: {build: {context: ., args: {C: 7}}, command: -m a.gguf}}",
+        "Dockerfile": f'FROM {IMAGE}\nARG C=1\nENV LLAMA_ARG_CTX_SIZE $C\nCMD ["-m", "b.gguf"]',
+    },
+    "stages": {
+        "Containerfile": "FROM debian AS build\nENV LLAMA_ARG_BATCH=1\nRUN llama-server -c 1\nFROM debian AS base\n"
+        "ENV C=7\nFROM base\nRUN <<EOF\nenv C=1\nEOF\nHEALTHCHECK \\\n CMD curl x\ncmd llama-server -m a.gguf -c $C"
+    },
+    "copied-script": {
+        "gpu.Dockerfile": 'FROM debian\nWORKDIR /app\nCOPY --link go.sh .\nENTRYPOINT ["./go.sh"]\nCMD ["-c", "7"]',
+        "go.sh": 'exec llama-server -m a.gguf "$@"',
     },
     "extends": {
         "compose.yaml": SERVICE + "    extends: {file: base/common.yaml, service: gpu}\n",
@@ -71,26 +104,9 @@ def test_a_missing_file_of_variables_is_reported(files, tmp_path):
     assert "gone.env is not here" in read_deployment(save(tmp_path, files)).notes[0]
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        SHAPES["flow-list"] | {"kustomization.yaml": "resources: [owl.yaml]\npatches: [{path: more.yaml}]\n"},
-        {"a.yaml": "kind: HelmRelease\nspec: {valuesFrom: [{name: more}], values: {args: [-m, a.gguf]}}"},
-    ],
-)
-def test_a_layer_that_is_not_followed_is_reported(files, tmp_path):
-    assert "not followed" in read_deployment(save(tmp_path, files)).notes[0]
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"a.ps1": "$C = 1\nif ($big) { $C = 2 }\nllama-server -m a.gguf -c $C"},
-        {"a.bat": 'if "%1"=="big" (\n set C=1\n) else (\n set C=2\n)\nllama-server -m a.gguf -c %C%'},
-    ],
-)
-def test_a_value_that_depends_on_a_branch_is_not_guessed(files, tmp_path):
-    assert read_deployment(save(tmp_path, files)).unresolved == ("C",)
+def test_values_from_the_cluster_are_reported(tmp_path):
+    release = "kind: HelmRelease\nspec: {valuesFrom: [{name: more}], values: {args: [-m, a.gguf]}}"
+    assert "not followed" in read_deployment(save(tmp_path, {"a.yaml": release})).notes[0]
 
 
 def test_a_secrets_variable_is_kept_out_whatever_it_is_called(tmp_path):

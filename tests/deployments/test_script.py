@@ -30,6 +30,9 @@ from tuner.deployments import read_command
         "llama-server --version && llama-server -m a.gguf -c 512",
         "llama-server -m a.gguf ^\r\n -c 512",
         "PS C:\\llm> llama-server -m a.gguf `\n -c 512",
+        "PS C:\\llm> llama-server `\r\n>>   -m a.gguf `\r\n>>   -c 512\r\n>>",
+        "C:\\llm>llama-server -m a.gguf ^\nMore? -c 512",
+        "llama-server -m a.gguf -c 512 \\\n>> log",
     ],
 )
 def test_a_command_reads_the_same_however_it_is_pasted(text):
@@ -169,6 +172,11 @@ def test_docker_options_are_told_from_the_servers():
     server = read_command("sudo docker run -dit -m 2g -v /data:/w:ro -eGGML_X=1 --name=owl an/image:1 -m /w/a.gguf")
     assert (server.name, server.image, server.program, server.argv) == ("owl", "an/image:1", (), ("-m", "/w/a.gguf"))
     assert (server.mounts, server.memory_limit_bytes, server.env) == ({"/w": "/data"}, 2**31, {"GGML_X": "1"})
+
+
+def test_flags_that_a_comment_swallows_in_a_joined_line_are_named():
+    assert read_command("llama-server -c 8 # context -ctk q8_0 -t 1\n").notes[0].endswith("dropped: -ctk, -t.")
+    assert not read_command("llama-server -c 8 --alias 'a # -t' # context").notes
 
 
 def test_nothing_is_executed(tmp_path):

@@ -74,7 +74,7 @@ def apply(
     edited = [] if change.by_hand else [shown_path(file) for file in change.draft.files.edits]
     if write and edited:
         change.write()
-    notes = [how_known, *source.server.notes, *change.notes, *unproved]
+    notes = [how_known, *source.server.notes, *source.server.undecided, *change.notes, *unproved]
     if as_json:
         outcome = {"diff": change.diff if edited else "", "files": edited, "written": write and bool(edited)}
         print_json({**outcome, "by_hand": change.by_hand, "notes": notes})

@@ -14,7 +14,7 @@ DeploymentPath = Annotated[
     str,
     typer.Argument(
         metavar="PATH",
-        help="A chart, manifest, HelmRelease, Compose file, llama-swap config, preset, unit, script or container:NAME.",
+        help="A chart, manifest, Compose file, Dockerfile, llama-swap config, preset, unit, script or container:NAME.",
     ),
 ]
 WIDEST_ALIGNED = 60  # a longer flag, such as a chat template, does not push every origin to the right
@@ -36,7 +36,11 @@ def inspect(
     }
     env = shown_variables(server.env)
     places = {name: f"{shown_path(edit.path)}:{edit.line}" for name, edit in origins(source).items()}
-    notes = [*server.notes, *(f"The files give no value for {reference}." for reference in server.unresolved)]
+    notes = [
+        *server.notes,
+        *server.undecided,
+        *(f"The files give no value for {reference}." for reference in server.unresolved),
+    ]
     if as_json:
         print_json(
             {"image": server.image, "flags": flags, "name": server.name, "env": env, "origins": places, "notes": notes}

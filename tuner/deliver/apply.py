@@ -11,7 +11,6 @@ from tuner.deployments.chart_version import bumped
 from tuner.deployments.deployment import Deployment, Flags, in_effect
 from tuner.deployments.editor import Draft, set_flags
 from tuner.deployments.files import lines, shown_path
-from tuner.deployments.kubernetes import side_effects
 from tuner.deployments.mentions import YAML_SUFFIXES, option_for_key
 from tuner.deployments.pasted import read_command
 from tuner.deployments.secrets import masked, masked_value
@@ -111,8 +110,6 @@ def plan_change(source: Source, target: Target, engine: Engine, *, bump: bool = 
         obstacles = [name for name in {**draft.server.flags, **goal} if draft.server.flags.get(name) != goal.get(name)]
         reason = "is not in these files, or has other users" if source.path else "is fixed when a container is created"
         return Change(draft, tuple(by_hand), (*notes, f"What sets {', '.join(obstacles)} {reason}."))
-    if also := side_effects(source.server, draft.server):
-        notes.append(f"What is edited has other users, so these change too: {', '.join(also)}.")
     if bump and draft.files.edits:
         draft, version = bumped(draft)
         notes.append(f"The chart's version becomes {version}.")

@@ -1,15 +1,17 @@
 """Compose files, with their .env and their override file."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.deployments.deployment import Deployment
 from tuner.deployments.docker_run import bind_mount, docker_bytes
+from tuner.deployments.dockerfile import Stage, built_stage
 from tuner.deployments.files import Files, is_file, unseen
+from tuner.deployments.llama_swap import behind_llama_swap
 from tuner.deployments.script import servers_in
 from tuner.deployments.words import Variables, interpolate, split_words
 from tuner.deployments.yaml_text import Replacing, dig, documents, items, mapping, scalar
@@ -25,6 +27,8 @@ def read_compose(config: Mapping[str, Any], path: Path, files: Files) -> list[De
     layers = [config]
     for override in [file for file in overrides if is_file(file)][:1]:
         layers += documents(files.text(override), override)
+    if "include" in config:
+        files.unread.append(f"{path.name} has an `include` of other Compose files")
     servers = []
     for name in dict.fromkeys(name for layer in layers for name in mapping(layer, "services")):
         parts = _with_parents([mapping(layer, "services", name) for layer in layers], layers, path, files)
@@ -95,14 +99,33 @@ def _service(name: str, parts: list[Any], variables: Variables, folder: Path, fi
             short = f"{volume.get('source', '')}:{volume.get('target')}" if isinstance(volume, dict) else volume
             mounts |= bind_mount(text(short), folder)
     service = {key: dig(part, key) for part in parts for key in part}
+    for key in service.keys() - {"command", "entrypoint", "environment", "env_file", "build"}:
+        files.note_bystander(interpolate(str(service[key]), variables))
+    stage = _built(service.get("build"), text, folder, files)
     limit = dig(service, "deploy", "resources", "limits", "memory") or service.get("mem_limit")
     container = Deployment(
-        env=env,
-        image=text(service.get("image")) or None,
-        cwd=Path(directory) if (directory := text(service.get("working_dir"))) else None,
+        name=name,
+        env=stage.env | env,
+        image=text(service.get("image")) or stage.base or None,
+        cwd=Path(directory) if (directory := text(service.get("working_dir")) or stage.folder) else None,
         mounts=mounts,
         notes=unseen(env_files),
         memory_limit_bytes=docker_bytes(text(limit)),
     )
-    found = servers_in(container, words(service.get("entrypoint")) + words(service.get("command")), files)
-    return [replace(server, name=name) for server in found]
+    entrypoint = None if service.get("entrypoint") is None else words(service["entrypoint"])
+    command, text_at = (
+        stage.words(entrypoint, words(service.get("command"))),
+        partial(files.mounted, stage.copied | mounts),
+    )
+    return behind_llama_swap(container, command, text_at, files) or servers_in(container, command, files, text_at)
+
+
+def _built(build: Any, text: Callable[[Any], str], folder: Path, files: Files) -> Stage:
+    """What the service's own Dockerfile sets, if it is here."""
+    context = folder / text(dig(build, "context") if isinstance(build, dict) else build)
+    path = context / (text(dig(build, "dockerfile")) or "Dockerfile")
+    if not build or not is_file(path):
+        return Stage("")
+    listed = (str(entry).partition("=")[::2] for entry in items(build, "args"))
+    arguments = {str(name): text(value) for name, value in mapping(build, "args").items() or listed}
+    return built_stage(path, context, files, arguments, text(dig(build, "target")).lower())

@@ -48,6 +48,7 @@ def read_docker_run(
             options[option] = value
     if not rest:
         raise BadInput("The docker run line names no image.", "Put the image after docker's own options.")
+    files.note_bystander(options)
     folder = options.get("--workdir") or options.get("-w")
     container = Deployment(
         name=options.get("--name", outer.name),

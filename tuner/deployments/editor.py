@@ -1,9 +1,11 @@
 """Sets flags in a deployment by trying edits on a copy and reading it again.
 
 An edit is kept only if it moves one flag to where it should be and disturbs nothing else: no other flag, no other
-server, not the image. So the result is proved by the way it is found.
+server or program, not the image. So the result is proved by the way it is found.
 """
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,7 +14,7 @@ from itertools import chain, islice
 from tuner.core.errors import BadInput
 from tuner.deployments.candidates import Candidates, Edit
 from tuner.deployments.deployment import ADDS_UP, Deployment, Flags, in_effect
-from tuner.deployments.files import Files
+from tuner.deployments.files import Files, lines
 from tuner.deployments.mentions import page
 from tuner.deployments.source import Source
 from tuner.describe.flags import Flag, FlagTable, Option, known_flags
@@ -107,10 +109,33 @@ def _harmless(before: Draft, after: Draft, name: str, wanted: Flags) -> bool:
     return (
         all(new_flags.get(other) in (old_flags.get(other), wanted.get(other)) for other in others)
         and all(server.argv == after.servers[key].argv for key, server in before.servers.items() if server is not old)
-        and (old.program, old.image, old.mounts, old.env.keys()) == (new.program, new.image, new.mounts, new.env.keys())
+        and all(_surroundings(server) == _surroundings(after.servers[key]) for key, server in before.servers.items())
+        and len(after.files.bystanders) == len(before.files.bystanders)
+        and before.source.bystanders <= Counter(after.files.bystanders)
+        and not _is_read_elsewhere(before, after)
+        and set(new.undecided) <= set(old.undecided)
         and set(new.unresolved) <= set(old.unresolved)
         and set(new.notes) <= set(old.notes)
     )
+
+
+def _surroundings(server: Deployment) -> object:
+    return server.program, server.image, server.mounts, server.env.keys()
+
+
+def _is_read_elsewhere(before: Draft, after: Draft) -> bool:
+    """Whether the edit is in a file of variables that a neighbouring script, unit or Compose file draws on too."""
+    source = before.source.path
+    if not source or before.source.chart or not source.is_file():
+        return False
+    for path in after.files.edits.keys() - {source}:
+        changed = set(lines(before.files.text(path))) ^ set(lines(after.files.text(path)))
+        names = set(re.findall(r"(\w+) ?=", "".join(changed)))
+        for text in before.source.neighbours if names else ():
+            includes = path.name in text or (path.name == ".env" and "services:" in text)
+            if includes and any(name.startswith("LLAMA_ARG_") or re.search(rf"[$%{{]{name}\b", text) for name in names):
+                return True
+    return False
 
 
 def _variable_for(flag: Flag, table: FlagTable) -> Option | None:

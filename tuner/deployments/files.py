@@ -5,8 +5,9 @@ import io
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from dotenv import dotenv_values
 
@@ -21,6 +22,23 @@ _LOOKALIKE = re.compile(r"""(?<!\S)#.*|"[^"\n]*"|'[^'\n]*'|(?P<sign>\xa0|(?<![^\
 class Files:
     saved: dict[Path, bytes] = field(default_factory=dict)  # every file read so far, in that order
     edits: Mapping[Path, str] = field(default_factory=dict)
+    # What the readers came across beside the servers: other programs, containers and fields. No edit may change it.
+    bystanders: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # what may hold a server, in a shape that no reader knows
+
+    def note_bystander(self, what: object, env: Mapping[str, str] | None = None) -> None:
+        """Only the server reads its own variables."""
+        variables = {name: value for name, value in (env or {}).items() if not name.startswith("LLAMA_ARG_")}
+        self.bystanders.append(f"{what} {variables}")
+
+    def mounted(self, mounts: Mapping[str, str], inside: str) -> str | None:
+        """The text of a container's file, if it comes from one here. `mounts` maps its paths to those of the host."""
+        for target in sorted(mounts, key=len, reverse=True):
+            if PurePosixPath(inside).is_relative_to(target):
+                path = Path(mounts[target], PurePosixPath(inside).relative_to(target))
+                if is_file(path) and _is_text(path):
+                    return self.text(path)
+        return None
 
     def text(self, path: Path) -> str:
         """With plain line feeds, whatever the file has."""
@@ -76,6 +94,13 @@ class Files:
 def is_file(path: Path) -> bool:
     """For a path that a deployment names, which may be overlong or in a folder that only root can enter."""
     return os.path.isfile(path)  # noqa: PTH113  pathlib raises on those
+
+
+def _is_text(path: Path) -> bool:
+    """Tells a script from a compiled program, or from a file that only root can read."""
+    with suppress(OSError), path.open("rb") as file:
+        return b"\0" not in file.read(1024)
+    return False
 
 
 def unseen(paths: Iterable[Path]) -> tuple[str, ...]:

@@ -5,12 +5,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tuner.deployments.deployment import Deployment, unknown
 from tuner.deployments.files import Files
+from tuner.deployments.llama_swap import behind_llama_swap
 from tuner.deployments.script import servers_in
+from tuner.deployments.unread import unread_object
 from tuner.deployments.words import substituted
 from tuner.deployments.yaml_text import dig, items, mapping, scalar
 
@@ -20,9 +23,21 @@ Object = Mapping[str, Any]
 def read_objects(objects: Sequence[Object], files: Files) -> list[Deployment]:
     servers = []
     for workload in objects:
-        for container in items(pod_spec(workload), "containers"):
-            others = tuple(other for other in objects if other is not workload)
+        pod = pod_spec(workload)
+        if "containers" not in pod and (shape := unread_object(workload)):
+            files.unread.append(f"{dig(workload, 'metadata', 'name')} is {shape}")
+        others = tuple(other for other in objects if other is not workload) if "containers" in pod else ()
+        for container in items(pod, "containers"):
             servers += _container(container, workload, others, files)
+        for container in items(pod, "initContainers"):
+            env = _environment(container, others)[0]
+            files.note_bystander([_expand(str(word), env) for word in _written(container)], env)
+    theirs = str([pod_spec(server.workload) for server in servers])
+    for one in objects:
+        name = scalar(dig(one, "metadata", "name"))
+        data = None if repr(name) in theirs else one.get("data")  # what a server's pod reads is seen through the pod
+        for field in _fields({"spec": one.get("spec"), "data": data}, name):
+            files.note_bystander(field)
     return servers
 
 
@@ -43,34 +58,26 @@ def mounted_text(server: Deployment, path: str) -> str | None:
     return None
 
 
-def side_effects(before: Deployment, after: Deployment) -> list[str]:
-    """The fields that differ in the objects' specs, beyond those that carry the server's flags."""
-    old, new = (
-        dict(
-            field
-            for one in (server.workload, *server.objects)
-            for field in _fields(dig(one, "spec"), f"{dig(one, 'kind')}/{dig(one, 'metadata', 'name')} spec", server)
-        )
-        for server in (before, after)
-    )
-    return sorted(place for place in {**old, **new} if old.get(place) != new.get(place))
+def _written(container: Any) -> list[Any]:
+    return [*items(container, "command"), *items(container, "args")]
 
 
-def _fields(node: Any, place: str, server: Deployment) -> Iterator[tuple[str, Any]]:
+def _fields(node: Any, place: str) -> Iterator[tuple[str, Any]]:
+    """All but those that make up a container's command."""
     if isinstance(node, dict):
-        carriers = ("command", "args", "env") if "image" in node and node.get("name") == server.container else ()
+        carriers = ("command", "args", "env") if "image" in node else ()
         for key in node.keys() - {*carriers, "annotations"}:  # a checksum there is meant to follow
-            yield from _fields(node[key], f"{place}.{key}", server)
+            yield from _fields(node[key], f"{place}.{key}")
     elif isinstance(node, list):
         for index, item in enumerate(node):
-            yield from _fields(item, f"{place}[{index}]", server)
+            yield from _fields(item, f"{place}[{index}]")
     else:
         yield place, node
 
 
 def _container(container: Any, workload: Object, others: tuple[Object, ...], files: Files) -> list[Deployment]:
     env, notes = _environment(container, others)
-    written = [*items(container, "command"), *items(container, "args")]
+    written = _written(container)
     values = [dig(entry, "value") or "" for entry in items(container, "env")]
     if bare := sum(not isinstance(word, str) for word in (*written, *values)):
         notes.append(f"{bare} of the container's args and variables lack quotes; Kubernetes takes only strings.")
@@ -92,11 +99,11 @@ def _container(container: Any, workload: Object, others: tuple[Object, ...], fil
         notes=tuple(notes),
     )
     words = [_expand(scalar(word), env) for word in written]
-    if script := next(filter(None, (mounted_text(base, word) for word in words[:2])), None):
-        words = ["sh", "-c", script, *words[words[0].endswith(("/sh", "bash")) or words[0] == "sh" :]]
-    name = scalar(dig(workload, "metadata", "name"))
-    private = _from_secrets(container, others)
-    return [_without_variables(replace(server, name=name), private) for server in servers_in(base, words, files)]
+    name, text_at = scalar(dig(workload, "metadata", "name")), partial(mounted_text, base)
+    servers = behind_llama_swap(base, words, text_at, files) or servers_in(
+        replace(base, name=name), words, files, text_at
+    )
+    return [_without_variables(server, _from_secrets(container, others)) for server in servers]
 
 
 def _from_secrets(container: Any, objects: Sequence[Object]) -> set[str]:

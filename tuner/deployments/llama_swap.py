@@ -1,24 +1,39 @@
 """llama-swap's config: one command for each model, built from macros."""
 
 import json
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tuner.deployments.deployment import Deployment, unknown
 from tuner.deployments.files import Files
 from tuner.deployments.request_filter import MEASUREMENTS_OWN, RequestFilter
-from tuner.deployments.script import servers_in
+from tuner.deployments.script import TextAt, servers_in
 from tuner.deployments.words import split_words, substituted
-from tuner.deployments.yaml_text import dig, items, mapping, scalar
+from tuner.deployments.yaml_text import dig, documents, items, mapping, scalar
 
 DEFAULT_START_PORT = 5800
 _MACRO = re.compile(r"\$\{([\w.-]+)\}")
 
 
-def read_llama_swap(config: Mapping[str, Any], folder: Path, files: Files) -> list[Deployment]:
+def is_llama_swap(config: Mapping[str, Any]) -> bool:
+    return any(dig(model, "cmd") for model in mapping(config, "models").values())
+
+
+def behind_llama_swap(container: Deployment, words: Sequence[str], text_at: TextAt, files: Files) -> list[Deployment]:
+    """The servers of the config that is mounted into a container of llama-swap."""
+    command = " ".join(words)
+    if "llama-swap" not in f"{container.image} {command}":
+        return []
+    named = re.search(r"(?<!\S)--?config[ =](\S+)", command)
+    path = posixpath.join("/app", named[1] if named else "config.yaml")  # as in its image
+    configs = documents(text_at(path) or "", path)
+    return [server for config in configs for server in read_llama_swap(config, container, files)]
+
+
+def read_llama_swap(config: Mapping[str, Any], base: Deployment, files: Files) -> list[Deployment]:
     port = config["startPort"] if isinstance(config.get("startPort"), int) else DEFAULT_START_PORT
     servers = []
     for name, model in sorted(mapping(config, "models").items(), key=str):
@@ -29,7 +44,7 @@ def read_llama_swap(config: Mapping[str, Any], folder: Path, files: Files) -> li
         port += uses_port
         command = re.sub(r"(?m)^\s*#.*|\\[ \t]*$", "", _MACRO.sub(lambda found: unknown(found[0]), command))
         env = dict(_substitute(scalar(entry), macros).partition("=")[::2] for entry in items(model, "env"))
-        found = servers_in(Deployment(env=env, cwd=folder), split_words(command), files)
+        found = servers_in(replace(base, env={**base.env, **env}), split_words(command), files)
         servers += [_filtered(replace(server, name=str(name)), model, macros) for server in found]
     return servers
 

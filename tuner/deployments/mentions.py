@@ -107,7 +107,7 @@ def _settings(code: str, path: Path) -> Iterator[Mention]:
     if not is_ini:
         patterns[Form.PAIR] = rf"^[ \t]*- +\{{? *name: +{key},?\s+value: +(?P<value>{_word('', '}')})(?: *\}})?"
         patterns[Form.ASSIGNMENT] = (
-            r"""(?:(?:export|set|-e|--env) +|Environment=|\$env:)?(?P<quote>["']?)\b(?P<key>LLAMA_ARG_\w+) ?= ?"""
+            r"""(?:(?:export|set|ENV|-e|--env) +|Environment=|\$env:)?(?P<quote>["']?)\b(?P<key>LLAMA_ARG_\w+) ?= ?"""
             rf"""(?P<value>[^"'\n]*(?=(?P=quote)(?<=["']))|{_word("")})(?P=quote)"""
         )
     for form, pattern in patterns.items():

@@ -11,7 +11,14 @@ from tuner.deployments.deployment import Deployment
 FULL_IMAGE_SERVER = "/app/llama-server"  # what the entrypoint of upstream's `full` images starts for --server
 # These decide where or how it runs, so they stay in front of it.
 _PREFIXES = {"taskset", "numactl", "nice", "ionice", "chrt", "prime-run", "caffeinate", "systemd-inhibit", "timeout"}
-_NOT_SERVERS = re.compile(r"echo|printf|write-host|curl|wget|[hp]?grep|pkill|llama-(?!server).*|.*whisper.*|sd-.*")
+_NOT_SERVERS = re.compile(
+    r"curl|wget|[hp]?grep|pkill|llama-(?!server).*|.*whisper.*|sd-.*|hf|huggingface-cli|vllm|kobold.*|ollama|local-ai"
+    r"|ramalama|llamafile.*|convert.*"
+)
+_PRINTERS = re.compile(r"echo\W?|printf|write-\w+|logger|title|notify-send")
+_OTHER_MODULES = re.compile(r"llama_cpp\.server|vllm.*|sglang.*|mlx.*")  # of `python -m`
+# Images that hold the server, and start something else. The `full` image starts the server for --server.
+_OTHER_IMAGES = re.compile(r"exporter|proxy|webui|llama-swap|cpp-python|vllm|kobold|ollama|whisper|:(?:light|full)\b")
 _SERVER_FLAG = re.compile(
     r"-ngl|--(?:n-)?gpu-layers|--ctx-size|-ctk|--cache-type-k|-hf|--hf-repo|--models-(preset|dir)"
 )
@@ -19,7 +26,11 @@ _SERVER_FLAG = re.compile(
 
 def may_serve(words: Sequence[str]) -> bool:
     """False for a command that is certainly no server."""
-    if _NOT_SERVERS.fullmatch(program_name(words[0])) and list(words[1:2]) != ["serve"]:
+    if _NOT_SERVERS.fullmatch(program_name(words[0])) and not _is_serve_command(words):
+        return False
+    if {"--help", "-h", "--version", "--list-devices", "--cache-list"} & set(words):
+        return False
+    if any(flag == "-m" and _OTHER_MODULES.fullmatch(module) for flag, module in pairwise(words[:3])):
         return False
     return any(word.startswith("-") or is_server_name(word) for word in words)
 
@@ -30,17 +41,22 @@ def started(here: Deployment, words: list[str]) -> tuple[Deployment, bool]:
     if words[0] == "--server" or (words[0] == "-s" and ":full" in (here.image or "")):
         words = [FULL_IMAGE_SERVER, *words[1:]]
     if program_name(words[0]) in _PREFIXES:
-        guess = next((index for index, word in enumerate(words) if index and re.search(r"[/\\]", word)), 0)
-        start = next((index for index, word in enumerate(words) if is_server_name(word)), guess)
+        operands = (at for at, word in enumerate(words) if not re.fullmatch(r"-.*|[\d,.xa-f-]+[smh]?|all", word))
+        start = next((at for at in operands if program_name(words[at]) not in _PREFIXES), 0)
+        if not may_serve(words[start:]):
+            return here, False
     end = next((index for index, word in enumerate(words) if index >= start and word.startswith("-")), len(words))
     end = start + 1 if is_server_name(words[start]) else end
     argv = tuple(word for word in words[end:] if word not in ("--", "--%"))
-    by_entrypoint = not end and (
-        re.search(r"llama[.-]?(?:cpp|server)", here.image or "") or any("LLAMA_ARG_" in name for name in here.env)
-    )
+    by_variables = any(name.startswith("LLAMA_ARG_") for name in here.env)
     by_model = any(flag in ("-m", "--model") and ".gguf" in value for flag, value in pairwise(argv))
-    is_server = is_server_name(words[start]) or by_entrypoint or by_model or any(map(_SERVER_FLAG.fullmatch, argv))
-    return replace(here, program=tuple(words[:end]), argv=argv), bool(is_server)
+    by_flags = any(map(_SERVER_FLAG.fullmatch, argv)) or (by_model and "python" not in program_name(words[start]))
+    if end:
+        is_server = is_server_name(words[start]) or by_flags
+    else:  # the image's entrypoint
+        image = (here.image or "").rpartition("/")[2]
+        is_server = not _OTHER_IMAGES.search(image) and (is_server_image(here.image) or by_variables or by_flags)
+    return replace(here, program=tuple(words[:end]), argv=argv), is_server
 
 
 def program_name(word: str) -> str:
@@ -48,4 +64,18 @@ def program_name(word: str) -> str:
 
 
 def is_server_name(word: str) -> bool:
-    return "=" not in word and bool(re.fullmatch(r"[\w-]*llama[-_]server[\w.-]*", program_name(word)))
+    name = program_name(word)
+    is_other = "=" in word or "://" in word or re.search(r"exporter|proxy|wait|health|\.(?:log|pid|service)$", name)
+    return not is_other and bool(re.fullmatch(r"[\w-]*llama[-_]server[\w.-]*", name))
+
+
+def is_server_image(image: str | None) -> bool:
+    return bool(re.search(r"llama[._-]?(?:cpp|server)", image or ""))
+
+
+def only_prints(command: str) -> bool:
+    return bool(_PRINTERS.fullmatch(command))
+
+
+def _is_serve_command(words: Sequence[str]) -> bool:
+    return program_name(words[0]).startswith("llama-") and list(words[1:2]) == ["serve"]

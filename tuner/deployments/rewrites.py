@@ -35,16 +35,27 @@ def removed(page: Page, mention: Mention) -> Iterator[str]:
     text, whole = page.text, mention.whole
     first, last = page.line(whole.start), page.line(whole.stop)
     before, after = page.code[first.start : whole.start], page.code[whole.stop : last.stop]
+    # The keyword serves the next variable too, on this line or the next.
+    if re.match(r"(?:export|ENV|Environment)\b", text[whole]) and (
+        gap_after := re.match(r"""(?:[ \t]|\\\n)+(?=["']?\w+=)""", text[whole.stop :])
+    ):
+        yield splice(text, slice(mention.key.start - len(mention.quote), whole.stop + gap_after.end()), "")
+        return
+    if re.search(r"\$\w+ *\+?= *$", before) and not after.strip():  # PowerShell would go on to the next line
+        yield splice(text, whole, "@()")
+        return
     if re.fullmatch(r"""\s*(?:- +["']?)?""", before) and re.fullmatch(r"""["']?[\s,\\^`]*""", after):
         between = re.findall(r"(?m)^[ \t]*#.*\n", text[first.stop : last.start])
         head = text[: first.start]
         if not re.search(_CONTINUATION, after):
             head = re.sub(r"[ \t]+[\\^`][ \t]*\n\Z", "\n", head)
         rest = "".join(between) + text[last.stop + 1 :]
+        if page.path.suffix in (".bat", ".cmd") and head.endswith("(\n") and rest.lstrip().startswith(")"):
+            rest = f"{before}rem\n{rest}"  # cmd refuses an empty block
+        if re.search(r",\s*\Z", head) and "," not in after and rest.lstrip().startswith((")", "]")):
+            head = re.sub(r",(\s*)\Z", r"\1", head)  # neither PowerShell nor JSON takes a comma at the end
         yield _keeping_anchors(page, _keeping_collection(page, head, first, last) + rest)
         return
-    if re.match(r"(?:export|Environment)\b", text[whole]) and re.match(r"""\s+["']?\w+=""", after):
-        whole = slice(mention.key.start - len(mention.quote), whole.stop)  # the keyword serves the next one too
     gap = r"\s*,\s*" if mention.form is Form.ARRAY else r"[ \t]+"
     leading = re.search(rf"(?<=\S){gap}\Z", page.code[max(whole.start - 200, 0) : whole.start])
     trailing = re.match(gap, page.code[whole.stop :])
@@ -132,7 +143,7 @@ def _in_command(page: Page, mention: Mention, new: str, gap: str) -> Iterator[st
     """On a line of its own where the command has several, so that no other line changes."""
     line = page.line(mention.whole.stop)
     code = page.code[line].rstrip()
-    own_line = re.match(rf"""(\s*(?:- +)?)(?:["']?(?:{FLAG}|LLAMA_ARG_)|export |set |Environment=|\$env:)""", code)
+    own_line = re.match(rf"""(\s*(?:- +)?)(?:["']?(?:{FLAG}|LLAMA_ARG_)|export |set |ENV |Environment=|\$env:)""", code)
     continued = re.search(_CONTINUATION, code)
     if continued:
         indent = own_line[1] if own_line else re.findall(r"^[ \t]*", page.text[line.stop + 1 :])[0]

@@ -1,5 +1,6 @@
 """The servers that a script would start, found by following its variables and branches. Nothing is run."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,11 +8,14 @@ from itertools import takewhile
 from pathlib import Path
 
 from tuner.core.errors import BadInput
+from tuner.deployments.batch import LABEL, batch_statements
 from tuner.deployments.control_flow import follow, holds
-from tuner.deployments.deployment import REFERENCE, UNKNOWN, Deployment, unknown
+from tuner.deployments.deployment import UNKNOWN, Deployment, unknown
 from tuner.deployments.docker_run import read_docker_run
-from tuner.deployments.files import Files, is_file
-from tuner.deployments.programs import is_server_name, may_serve, program_name, started
+from tuner.deployments.doubts import refuse_computed_flags, with_doubts
+from tuner.deployments.files import Files, is_file, unseen
+from tuner.deployments.powershell import powershell_statements
+from tuner.deployments.programs import is_server_name, may_serve, only_prints, program_name, started
 from tuner.deployments.subshells import plain_form
 from tuner.deployments.words import (
     BY_SUFFIX,
@@ -26,6 +30,7 @@ from tuner.deployments.words import (
     bounded,
     expand,
     guess_syntax,
+    split_words,
     statements,
 )
 
@@ -36,27 +41,42 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
 _TRANSPARENT = {"exec", "nohup", "env", "sudo", "time", "setsid", "call", "start", "tini", "dumb-init", "stdbuf"}
 _SHELLS = {"sh", "bash", "ash", "dash", "zsh"}
 
+TextAt = Callable[[str], str | None]
+"""The text of a file in a container, if the deployment puts one there."""
+
 
 def read_script(path: Path, files: Files) -> list[Deployment]:
     """Its variables come from the files alone, so that it reads the same in any terminal."""
     home, folder, text = str(Path.home()), str(path.parent), files.text(path)
     variables: Variables = {"HOME": home, "USERPROFILE": home, "PWD": folder, SCRIPT_FOLDER: folder}
-    script = Script(variables, files, Deployment(name=path.stem, cwd=path.parent))
-    script.read(statements(text, syntax := BY_SUFFIX.get(path.suffix.lower()) or guess_syntax(text)), syntax)
-    return script.servers
+    syntax = BY_SUFFIX.get(path.suffix.lower()) or guess_syntax(text)
+    script = Script(variables, files, Deployment(name=path.stem, cwd=path.parent), syntax=syntax)
+    return script.both_ways(plain_statements(text, syntax))
 
 
-def servers_in(base: Deployment, words: Sequence[str], files: Files) -> list[Deployment]:
+def servers_in(base: Deployment, words: Sequence[str], files: Files, text_at: TextAt | None = None) -> list[Deployment]:
     """What a container or a unit starts with these words, which may be a shell and its script."""
-    script = Script(dict(base.env), files, base)
-    script.run(list(words) or ["--"], {})
-    return script.servers
+    script = Script({**base.env, "@": list(words) or ["--"]}, files, base, text_at=text_at)
+    servers = script.both_ways([(['"$@"'], ";")])
+    if not servers:
+        files.note_bystander(words, base.env)
+    return servers
+
+
+def plain_statements(text: str, syntax: Syntax) -> list[Statement]:
+    if syntax is POWERSHELL:
+        return powershell_statements(text)
+    return (plain_form if syntax is SH else batch_statements)(statements(text, syntax))
 
 
 @dataclass
-class _Effort:
+class _Reading:
     """Shared by a script and all that it calls, which may be itself."""
 
+    assumption: bool = True  # the outcome of every test that cannot be made
+    tests: list[str] = field(default_factory=list)  # those tests
+    servers: list[Deployment] = field(default_factory=list)
+    others: list[Deployment] = field(default_factory=list)  # the other commands that have flags
     commands: int = 0
     depth: int = 0
 
@@ -72,131 +92,149 @@ class Script:
     variables: Variables
     files: Files
     base: Deployment = field(default_factory=Deployment)  # what every command inherits
-    servers: list[Deployment] = field(default_factory=list)
-    others: list[Deployment] | None = None  # if given, it collects the other commands that have flags
-    effort: _Effort = field(default_factory=_Effort)
+    syntax: Syntax = SH
+    text_at: TextAt | None = None  # beside the container's mounts
+    is_pasted: bool = False  # then any program with flags may be the server
+    reading: _Reading = field(default_factory=_Reading)
     exported: set[str] = field(default_factory=set)
     exports_all: bool = False
-    has_branched: bool = False
+    is_below_label: bool = False
+    has_ended: bool = False
+    has_returned: bool = False
     functions: dict[str, list[Statement]] = field(default_factory=dict)
     entered: set[str] = field(default_factory=set)  # the functions and files being read, which may name themselves
     # What the running function's local variables hide: each one's value, and whether it was exported.
     shadowed: dict[str, tuple[str | list[str] | None, bool]] = field(default_factory=dict)
 
-    def read(self, commands: Iterable[Statement], syntax: Syntax = SH) -> None:
-        if syntax is SH:
-            follow(plain_form(commands), self)
-            return
-        self.variables = {name.upper(): value for name, value in self.variables.items()}
-        for words, _ in commands:
-            self.execute(words, syntax)
+    def both_ways(self, commands: Sequence[Statement]) -> list[Deployment]:
+        """The servers if each test that cannot be made holds, marked where they would differ if none did."""
+        first = self._read(commands, assumption=True)
+        second = self._read(commands, assumption=False) if first.tests else first
+        servers = with_doubts(first.servers, second.servers, first.tests)
+        return servers or (first.others[-1:] if self.is_pasted else [])
+
+    def _read(self, commands: Sequence[Statement], *, assumption: bool) -> _Reading:
+        variables = {name if self.syntax is SH else name.upper(): value for name, value in self.variables.items()}
+        script = Script(
+            variables, self.files, self.base, self.syntax, self.text_at, self.is_pasted, _Reading(assumption)
+        )
+        follow(commands, script)
+        return script.reading
+
+    def assume(self, test: str) -> bool:
+        self.reading.tests.append(test)
+        return self.reading.assumption
 
     def _assign(self, name: str, value: str | list[str]) -> None:
-        """After an `if` that is not followed, a variable that is set anew may as well have kept its value."""
-        before = self.variables.get(name, value)
-        if self.has_branched and before != value:
-            note = f"{name} is set again after an `if` that is not followed; check its value."
-            self.base = replace(self.base, notes=tuple(dict.fromkeys((*self.base.notes, note))))
-            if all(isinstance(one, str) and " " not in one for one in (before, value)):
-                value = unknown(name)
+        """`goto` is not followed, so below a label a variable that is set anew may as well have kept its value."""
+        if self.is_below_label and self.variables.get(name, value) != value:
+            value = unknown(f"$({name}, after a goto)")
         self.variables[name] = value
         if len(self.variables) > MAX_VARIABLES:
             raise BadInput(f"The script sets over {MAX_VARIABLES:,} variables.", "Give the server's command alone.")
 
     def fork(self) -> Callable[[], None]:
-        self.effort.add(depth=1)
+        self.reading.add(depth=1)
         outer = self.variables, self.exported, self.functions, self.shadowed, self.exports_all, self.base
+        ended = self.has_ended, self.has_returned
         self.variables, self.exported = dict(self.variables), set(self.exported)
         self.functions, self.shadowed = dict(self.functions), {}
 
         def end() -> None:
             self.variables, self.exported, self.functions, self.shadowed, self.exports_all, self.base = outer
-            self.effort.add(depth=-1)
+            self.has_ended, self.has_returned = ended
+            self.reading.add(depth=-1)
 
         return end
 
     def value_of(self, word: str) -> str:
-        return " ".join(expand(word, SH, self.variables, split=False))
+        return " ".join(expand(word, self.syntax, self.variables, split=False))
 
-    def _enter(self, name: str, commands: Iterable[Statement]) -> None:
-        if name not in self.entered:
-            self.entered.add(name)
-            follow(commands, self)
-            self.entered.remove(name)
+    def _enter(self, name: str, commands: Iterable[Statement]) -> bool | None:
+        if name in self.entered:
+            return None
+        self.entered.add(name)
+        succeeded = follow(commands, self)
+        self.entered.remove(name)
+        self.has_ended, self.has_returned = self.has_ended and not self.has_returned, False
+        return succeeded
 
     def _set_arguments(self, arguments: Sequence[str]) -> None:
         for number in range(len(self.variables.get("@", []))):
             self.variables.pop(str(number + 1), None)
         self.variables.update({str(number): word for number, word in enumerate(arguments, 1)}, **{"@": list(arguments)})
 
-    def execute(self, words: list[str], syntax: Syntax = SH) -> bool:
-        self.effort.add(commands=1)
+    def execute(self, words: list[str]) -> bool | None:
+        self.reading.add(commands=1)
+        if words[0] in ("[", "[[", "test") or words[-1] == "]]":  # && and || have cut a [[ ]] into several tests
+            return holds([self.value_of(word) for word in words if word not in ("[", "[[", "test", "]", "]]")])
+        declares = words[0] in ("export", "local", "readonly", "declare", "typeset")
         if words[0] in ("local", "declare", "typeset") and "-g" not in words:
             self._shadow(re.split(r"\+?=", word)[0] for word in takewhile("(".__ne__, words[1:]))
-        if syntax is CMD and not (words := self._under_condition(words)):
-            return True
-        self.has_branched |= syntax is not SH and words[0].lower().lstrip("@") in ("if", "switch")
-        words, export = _as_sh_assignment(words, syntax)
+        export, words = words[0] == "export", words[declares:]
+        while declares and words and words[0].startswith("-"):
+            words = words[1:]
         assigned: dict[str, str] = {}
         while words and (found := _ASSIGNMENT.fullmatch(words[0])):
             name, before = found[1], self.variables.get(found[1], "") if found[2] else ""
-            if words[1:2] == ["("]:
-                self._assign(name, [*(before if isinstance(before, list) else ()), *self._expand(words[2:], syntax)])
+            copied = self.variables.get(found[3][1:].upper()) if self.syntax is POWERSHELL else None
+            if words[1:2] == ["("] or isinstance(before, list) or (isinstance(copied, list) and not before):
+                items = self._expand(words[2:] if words[1:2] == ["("] else [found[3]])
+                self._assign(name, [*(before if isinstance(before, list) else ()), *items])
                 return True
-            value = " ".join(expand(found[3], syntax, self.variables, split=False))
-            assigned[name], words = bounded(f"{before}{value}"), words[1:]
+            assigned[name], words = bounded(before + self.value_of(found[3])), words[1:]
             if export or not words or all(map(_ASSIGNMENT.fullmatch, words)):
                 self._assign(name, assigned[name])
         if export or (self.exports_all and not words):
             self.exported |= {*assigned, *words}
-            return True
-        return self.run(self._expand(words, syntax), assigned)
+        return declares or self.run(self._expand(words), assigned)
 
-    def _under_condition(self, words: list[str]) -> list[str]:
-        """What a batch file's one-line `if` runs, where it tests a variable."""
-        test = (
-            r"(?i)@?if (?P<fold>/i )?(?P<not>not )?(?:defined (?P<name>\w+)|(?P<left>\S+?) ?== ?(?P<right>\S+)) (?!\()"
-        )
-        if not (found := re.match(test, text := " ".join(words))):
-            return words
-        left, right = (
-            REFERENCE.sub("", "".join(expand(word, CMD, self.variables, split=False)))
-            for word in ((f"%{found['name']}%", "") if found["name"] else (found["left"], found["right"]))
-        )
-        is_true = (left.lower() == right.lower() if found["fold"] else left == right) != bool(found["name"])
-        rest = next((words for words, _ in statements(text[found.end() :], CMD)), [])
-        return rest if is_true != bool(found["not"]) else []
-
-    def _expand(self, words: Sequence[str], syntax: Syntax) -> list[str]:
-        parts = [part for word in words for part in expand(word, syntax, self.variables)]
+    def _expand(self, words: Sequence[str]) -> list[str]:
+        parts = [part for word in words for part in expand(word, self.syntax, self.variables)]
         bounded(" ".join(parts))
         return parts
 
-    def run(self, words: list[str], assigned: Mapping[str, str]) -> bool:
-        self.effort.add(depth=1)
+    def run(self, words: list[str], assigned: Mapping[str, str]) -> bool | None:
+        self.reading.add(depth=1)
         succeeded = self._run(words, assigned) if words else True
-        self.effort.add(depth=-1)
+        self.reading.add(depth=-1)
         return succeeded
 
-    def _run(self, words: list[str], assigned: Mapping[str, str]) -> bool:
-        command = program_name(words[0])
-        if command in ("[", "[[", "test") or words[-1] == "]]":  # && and || have cut a [[ ]] into several tests
-            return holds([word for word in words[command in ("[", "[[", "test") :] if word not in ("]", "]]")])
+    def _run(self, words: list[str], assigned: Mapping[str, str]) -> bool | None:
+        command, found = program_name(words[0]), len(self.reading.servers)
+        if (name := words[0] if self.syntax is SH else command) in self.functions:
+            return self._call(name, words[1:], assigned)
         if command in ("start", "screen") and (at := [n for n, word in enumerate(words) if is_server_name(word)]):
             return self.run(words[at[-1] :], assigned)  # a window's title comes first, and may be the server's name
+        if command == "start-process":
+            return self.run([*words[1:2], *split_words(" ".join(words[2:]), windows=True)], assigned)
+        if words[0] in ("source", ".") or (command == "call" and words[-1].lower().endswith((".bat", ".cmd"))):
+            return self._include("".join(words[1:2]))
+        if command in ("eval", "invoke-expression", "iex"):
+            return self._enter(command, plain_statements(" ".join(words[1:]), self.syntax))
         if command in _TRANSPARENT:
             rest = words[1:]
             while rest and re.fullmatch(r"-.*|/[A-Za-z]{1,4}|" if command == "start" else "-.*", rest[0]):
                 rest = rest[2 if rest[0] in ("-u", "-a") else 1 :]
             while rest and (setting := _ASSIGNMENT.fullmatch(rest[0])):
                 assigned, rest = {**assigned, setting[1]: setting[3]}, rest[1:]
-            return self.run(rest, assigned)
-        script = next((index + 1 for index, word in enumerate(words[:-1]) if re.fullmatch("-[a-z]*c[a-z]*", word)), 0)
-        if command in ("cd", "pushd", "set-location") and len(words) > 1 and UNKNOWN not in words[-1]:
-            self.base = replace(self.base, cwd=(self.base.cwd or Path()) / words[-1])
-            self.variables["PWD"] = str(Path(str(self.variables.get("PWD", "")), words[-1]))
+            succeeded = self.run(rest, assigned)
+            self.has_ended |= command == "exec" and len(self.reading.servers) > found
+            return succeeded
+        if self._run_builtin(command, words):
+            return command != "false" and (command != "return" or words[1:] in ([], ["0"]))
+        self._run_program(command, words, replace(self.base, env=self._environment(assigned)))
+        return None
+
+    def _run_builtin(self, command: str, words: list[str]) -> bool:
+        """Says whether the command is the shell's own."""
+        names = [word for word in takewhile("<<<".__ne__, words[1:]) if word.isidentifier()]
+        if command in ("cd", "pushd", "set-location", "push-location"):
+            if len(words) > 1 and UNKNOWN not in words[-1]:
+                self.base = replace(self.base, cwd=(self.base.cwd or Path()) / words[-1])
+                self.variables["PWD"] = str(Path(str(self.variables.get("PWD", "")), words[-1]))
         elif command == "unset":
-            for name in words[1:]:
+            for name in names:
                 self.variables.pop(name, None)
         elif words[:2] == ["set", "--"]:
             self._set_arguments(words[2:])
@@ -204,71 +242,112 @@ class Script:
             self.exports_all = "-a" in words or (self.exports_all and "+a" not in words)
         elif command == "shift":
             self._set_arguments(self.variables.get("@", [])[int(words[-1][:9]) if words[-1].isdecimal() else 1 :])
-        elif words[0] in self.functions:
-            self._call(words[0], words[1:], assigned)
-        elif command == "eval":
-            self._enter(command, plain_form(statements(" ".join(words[1:]), SH)))
-        elif words[0] in ("source", "."):
-            path = (self.base.cwd or Path()) / "".join(words[1:2])
-            if not self.base.image and is_file(path):
-                self._enter(str(path.resolve()), plain_form(statements(self.files.text(path), SH)))
-        elif command in _SHELLS and script:
-            text, *arguments = [word for word in words[script:] if word != "--"] or [""]
-            here = replace(self.base, env=self._environment(assigned))
-            inner = Script(dict(here.env), self.files, here, self.servers, self.others, self.effort)
-            inner._set_arguments(arguments[1:])
-            inner.read(statements(text, SH))
-        elif command in ("docker", "podman", "nerdctl") and _is_run(words):
+        elif command == "for" and names:
+            self._assign(names[0], words[3:] if len(words) < 5 else unknown(f"$(for {names[0]} in ...)"))
+        elif command == "read" and "<<<" in words and len(names) == 1:
+            self._assign(names[0], " ".join(words[words.index("<<<") + 1 :]).split())
+        elif command in ("read", "mapfile", "readarray") and not any(re.match(r"-\w*p", word) for word in words):
+            self.variables.update(dict.fromkeys(names, unknown(f"$({command} {' '.join(names)})")))
+        elif command == "param" and names:
+            self._bind(names[0], words[2:])
+        elif command in ("exit", "return"):
+            # Before any server, an exit is a guard that a working script gets past.
+            self.has_returned = command == "return" and bool(self.entered)
+            self.has_ended = self.has_returned or bool(self.reading.servers)
+        elif words == [LABEL]:
+            self.is_below_label = self.syntax is CMD
+        else:
+            return command in ("true", "false", LABEL) or only_prints(command)
+        return True
+
+    def _run_program(self, command: str, words: list[str], here: Deployment) -> None:
+        found = len(self.reading.servers)
+        inline = next((at + 1 for at, word in enumerate(words[:-1]) if re.fullmatch("-[a-z]*c[a-z]*", word)), 0)
+        if (
+            command in _SHELLS
+            and inline
+            and all(word.startswith("-") or word == "pipefail" for word in words[1:inline])
+        ):
+            text, *arguments = words[inline + (words[inline] == "--") :] or [""]
+            self._child(here, text, arguments[1:])
+            return
+        if command in ("docker", "podman", "nerdctl") and _is_run(words):
             container, words = read_docker_run(words[words.index("run") + 1 :], self.variables, self.base, self.files)
-            inner = Script(dict(container.env), self.files, container, self.servers, self.others, self.effort)
-            inner.run(words or ["--"], {})
-        elif may_serve(words) and not {"--help", "--version", "--list-devices"} & set(words):
-            found, is_server = started(self.base, words)
-            kept = self.servers if is_server else self.others if found.argv else None
-            if kept is not None:
-                kept.append(replace(found, env=self._environment(assigned)))
-        return command != "false"
+            self._child(container, '"$@"', words or ["--"])
+            if len(self.reading.servers) == found:
+                self.files.note_bystander(words, container.env)
+            return
+        path, *arguments = [word for at, word in enumerate(words) if at or command not in _SHELLS] or [""]
+        # On this machine, a script that is given flags is measured as the server's program, with all that it adds.
+        is_script = here.image or (path.endswith(".sh") and not any(word.startswith("-") for word in arguments))
+        if is_script and not is_server_name(path) and (script := self._text(path)):
+            self._child(here, script, arguments, folder=posixpath.dirname(self._path(path)))
+        if len(self.reading.servers) > found:
+            return
+        server, is_server = started(here, words) if may_serve(words) else (None, False)
+        if server and is_server:
+            self.reading.servers.append(refuse_computed_flags(server))
+        else:
+            self.reading.others += [server] if server and server.argv else []
+            self.files.note_bystander(words)
+
+    def _child(self, base: Deployment, text: str, arguments: Sequence[str], folder: str = "") -> None:
+        """A new shell, which inherits only the environment."""
+        variables: Variables = {**base.env, **({SCRIPT_FOLDER: folder} if folder else {})}
+        child = Script(variables, self.files, base, SH, self.text_at, self.is_pasted, self.reading)
+        child._set_arguments(arguments)
+        follow(plain_statements(text, SH), child)
+
+    def _path(self, word: str) -> str:
+        word = word if self.syntax is SH else word.replace("\\", "/")
+        if self.base.image:
+            return posixpath.normpath(posixpath.join((self.base.cwd or Path("/")).as_posix(), word))
+        return str((self.base.cwd or Path()) / word)
+
+    def _text(self, word: str) -> str | None:
+        path = self._path(word)
+        if not self.base.image:
+            return self.files.text(Path(path)) if is_file(Path(path)) else None
+        return self.files.mounted(self.base.mounts, path) or (self.text_at(path) if self.text_at else None)
+
+    def _include(self, word: str) -> bool | None:
+        if (text := self._text(word)) is not None:
+            return self._enter(self._path(word), plain_statements(text, self.syntax))
+        self.base = replace(self.base, notes=(*self.base.notes, *unseen([Path(word.replace(UNKNOWN, ""))])))
+        return None
 
     def _environment(self, assigned: Mapping[str, str]) -> dict[str, str]:
         inherited = {name: self.variables.get(name) for name in (*self.base.env, *sorted(self.exported))}
         return {**{name: value for name, value in inherited.items() if isinstance(value, str)}, **assigned}
 
-    def _call(self, name: str, arguments: Sequence[str], assigned: Mapping[str, str]) -> None:
+    def _bind(self, name: str, default: list[str]) -> None:
+        """One of PowerShell's parameters: by name, by position, or else its default."""
+        given = list(self.variables.get("@", []))
+        at = next((at + 1 for at, word in enumerate(given) if word.upper() == f"-{name}"), 0)
+        value = [word for word in given[at : at + 1] if not word.startswith("-")]
+        self._set_arguments(given[: max(at - 1, 0)] + given[at + len(value) :])
+        if value := value or ["True"] * bool(at) or default:
+            self._assign(name, value[0] if len(value) == 1 else value)
+
+    def _call(self, name: str, arguments: Sequence[str], assigned: Mapping[str, str]) -> bool | None:
         outer_arguments, outer_shadowed = self.variables.get("@", []), self.shadowed
         self.shadowed = {}
         self._shadow(assigned)
         self.variables.update(assigned)
         self.exported |= assigned.keys()
         self._set_arguments(arguments)
-        self._enter(name, self.functions[name])
+        succeeded = self._enter(name, self.functions[name])
         self._set_arguments(outer_arguments)
         for local, (value, was_exported) in self.shadowed.items():
             self.variables.pop(local, None)
             self.variables.update({} if value is None else {local: value})
             (self.exported.add if was_exported else self.exported.discard)(local)
         self.shadowed = outer_shadowed
+        return succeeded
 
     def _shadow(self, names: Iterable[str]) -> None:
         for name in names:
             self.shadowed.setdefault(name, (self.variables.get(name), name in self.exported))
-
-
-def _as_sh_assignment(words: list[str], syntax: Syntax) -> tuple[list[str], bool]:
-    """The statement with any assignment in the form NAME=value, and whether children inherit it.
-
-    Windows ignores the case of a name, so its names are kept in capitals.
-    """
-    if syntax is CMD and words[0].lower().lstrip("@") == "set" and len(words) > 1:
-        text = " ".join(words[1:])
-        name, _, value = (text[1:-1] if text.startswith('"') else text).partition("=")
-        escaped = re.sub(r'"', '^"', value)
-        return [f"{name.upper()}={escaped}"], True
-    if syntax is POWERSHELL and (found := re.match(r"(?is)\$(env:)?(\w+)\s*(\+?=)\s*(.*)", " ".join(words))):
-        items = [word.rstrip(",") for word in words[words.index("(") :]] if "(" in words else []
-        return [f"{found[2].upper()}{found[3]}{'' if items else found[4]}", *items], bool(found[1])
-    if words[0] in ("export", "local", "readonly", "declare", "typeset"):
-        return [word for word in words[1:] if "(" in words or not word.startswith("-")], words[0] == "export"
-    return words, False
 
 
 def _is_run(words: Sequence[str]) -> bool:

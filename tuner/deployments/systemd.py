@@ -1,15 +1,27 @@
-"""systemd units, with their drop-ins and environment files."""
+"""systemd units and Podman quadlets, with their drop-ins and environment files."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 
+from tuner.core.errors import BadInput
 from tuner.core.paths import at_home
 from tuner.deployments.deployment import UNKNOWN, Deployment, unknown
 from tuner.deployments.docker_run import docker_bytes
 from tuner.deployments.files import Files, unseen
 from tuner.deployments.script import servers_in
+from tuner.deployments.unread import REMEDY
 from tuner.deployments.words import split_words, substituted
+
+# A quadlet's keys, and the options of `podman run` that they become.
+_PODMAN_OPTIONS = {
+    "ContainerName": "--name",
+    "EnvironmentFile": "--env-file",
+    "Memory": "--memory",
+    "Mount": "--mount",
+    "Volume": "--volume",
+    "WorkingDir": "--workdir",
+}
 
 
 def read_unit(path: Path, files: Files) -> list[Deployment]:
@@ -24,6 +36,8 @@ def read_unit(path: Path, files: Files) -> list[Deployment]:
             settings.setdefault(key, []).append(value)
         else:
             settings.pop(key, None)
+    if "Image" in settings:
+        return _quadlet(path, settings, files)
     env = dict(word.partition("=")[::2] for line in settings.get("Environment", ()) for word in split_words(line))
     env_files = [path.parent / name.lstrip("-").replace(UNKNOWN, "") for name in settings.get("EnvironmentFile", ())]
     for file in env_files:
@@ -36,11 +50,27 @@ def read_unit(path: Path, files: Files) -> list[Deployment]:
         notes=unseen(env_files),
     )
     words = [part for word in split_words(last.get("ExecStart", "").lstrip("-+!:")) for part in _expand(word, env)]
+    for key in settings.keys() - {"ExecStart", "Environment"}:
+        files.note_bystander([_expand(word, env) for line in settings[key] for word in line.split()])
+    if words and words[-1].endswith(".sh") and not base.cwd:
+        words[-1] = str(path.parent / words[-1])
     servers = servers_in(base, words, files)
-    if not servers and words and words[-1].endswith(".sh"):  # the flags are in the script that the unit starts
-        script = (base.cwd or path.parent) / words[-1]
-        servers = servers_in(base, ["source", str(script)], files)
     return [replace(server, name=path.stem) for server in servers]
+
+
+def _quadlet(path: Path, settings: dict[str, list[str]], files: Files) -> list[Deployment]:
+    """The `podman run` line that is generated from it."""
+    image = settings["Image"][-1]
+    if image.endswith((".image", ".build")):
+        raise BadInput(f"{path.name} takes its image from the quadlet {image}, which is not read.", REMEDY)
+    variables = [word for line in settings.get("Environment", ()) for word in split_words(line)]
+    options = [f"{option}={value}" for key, option in _PODMAN_OPTIONS.items() for value in settings.get(key, ())]
+    options += [f"--env={variable}" for variable in variables]
+    options += [word for line in settings.get("PodmanArgs", ()) for word in split_words(line)]
+    options += [f"--entrypoint={program}" for program in settings.get("Entrypoint", ())]
+    env = dict(variable.partition("=")[::2] for variable in variables)
+    command = [part for word in split_words(settings.get("Exec", [""])[-1]) for part in _expand(word, env)]
+    return servers_in(Deployment(name=path.stem, cwd=path.parent), ["podman", "run", *options, image, *command], files)
 
 
 def _expand(word: str, env: dict[str, str]) -> list[str]:

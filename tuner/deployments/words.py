@@ -38,7 +38,7 @@ class Syntax:
         return rf"{self.quoted}|{self.reference}|{re.escape(self.escape)}(?:[^\n]|\n(?=\S))"
 
 
-def _nested(opening: str, closing: str, skipped: str = "(?!)") -> str:
+def nested(opening: str, closing: str, skipped: str = "(?!)") -> str:
     """Brackets within `skipped` do not count."""
     pattern = "(?!)"
     for _ in range(4):
@@ -46,8 +46,8 @@ def _nested(opening: str, closing: str, skipped: str = "(?!)") -> str:
     return pattern
 
 
-_BRACES, _PARENS = _nested(r"\{", r"\}"), _nested(r"\(", r"\)")
-_SH_PARENS = _nested(r"\(", r"\)", r"""\\.|'[^'\n]*'|"(?:\\.|[^"\n])*+"|\bcase \S+ in\s[\s\S]{0,4096}?\besac\b""")
+_BRACES, _PARENS = nested(r"\{", r"\}"), nested(r"\(", r"\)")
+_SH_PARENS = nested(r"\(", r"\)", r"""\\.|'[^'\n]*'|"(?:\\.|[^"\n])*+"|\bcase \S+ in\s[\s\S]{0,4096}?\besac\b""")
 _SH_REFERENCE = rf"\${_BRACES}|\${_SH_PARENS}|`[^`]*`|\$(?:[A-Za-z_]\w*|[\d@*#?!$])"
 SH = Syntax(
     escape="\\",
@@ -60,7 +60,7 @@ SH = Syntax(
 CMD = Syntax(
     escape="^",
     quoted=r'"(?:\\"(?!\s|$)|[^"\n])*+"',
-    reference=r"%~\w*\d|%\*|%[A-Za-z_]\w*%|%\d|![A-Za-z_]\w*!",
+    reference=r"%%~?\w+|%~\w*\d|%\*|%[A-Za-z_]\w*%|%\d|![A-Za-z_]\w*!",
     operator=r"&&|\|\||[&|\n]",
     comment=r"(?im:^[ \t]*@?(?:rem\b|::|echo\b).*)",
     escapable="(?!)",
@@ -68,12 +68,12 @@ CMD = Syntax(
 POWERSHELL = Syntax(
     escape="`",
     quoted=r"""'(?:''|[^'])*+'|"(?:`[\s\S]|""|[^"])*+\"""",
-    reference=rf"\${_BRACES}|\${_PARENS}|[$@](?i:env:)?[A-Za-z_]\w*",
-    operator=r"&&|\|\||@\(|[;&|(){}\n]",
+    reference=rf"\${_BRACES}|\${_PARENS}|[$@](?i:env:|script:|global:)?[A-Za-z_]\w*",
+    operator=r"&&|\|\||[;&|\n]",
     comment=r"<#[\s\S]*?#>|#.*",
     escapable=r"[\s\S]",
 )
-BY_SUFFIX = {".sh": SH, ".bash": SH, ".bat": CMD, ".cmd": CMD, ".ps1": POWERSHELL}
+BY_SUFFIX = {".sh": SH, ".bash": SH, ".zsh": SH, ".bat": CMD, ".cmd": CMD, ".ps1": POWERSHELL}
 
 
 def guess_syntax(text: str) -> Syntax:
@@ -101,6 +101,7 @@ def _statements(text: str, syntax: Syntax) -> Iterator[Statement]:
     word = rf"(?:{syntax.piece}|{ordinary})++"
     token = re.compile(
         rf"{syntax.comment}|[^\S\n]+|{escape}[ \t]*(?:\n|\Z)"
+        rf"|<<<[ \t]*(?P<fed>{word})"
         rf"""|<<-?[ \t]*['"]?(?P<heredoc>[A-Za-z_]\w*)['"]?|[\d&*]?[<>]+[&|]?[ \t]*(?:{_SH_PARENS}|{word})?"""
         rf"|(?P<operator>{syntax.operator})|(?P<word>{word})"
     )
@@ -109,12 +110,13 @@ def _statements(text: str, syntax: Syntax) -> Iterator[Statement]:
     while position < len(text):
         found = token.match(text, position)
         if not found:
-            line = text.count("\n", 0, position) + 1
-            raise BadInput(f"A quote on line {line} of the command is never closed.", "Close it, or remove it.")
+            raise unclosed_quote(text, position)
         position, heredoc, operator = found.end(), found["heredoc"] or heredoc, found["operator"]
         if found["word"]:
             words.append(found["word"])
-        elif operator in ("(", "@(") and words and words[-1].endswith("="):
+        elif found["fed"] and "read" in words:
+            words += ["<<<", found["fed"]]
+        elif operator == "(" and words and words[-1].endswith("="):
             in_array = True
             words.append("(")
         elif in_array:
@@ -128,6 +130,11 @@ def _statements(text: str, syntax: Syntax) -> Iterator[Statement]:
                 position, heredoc = end.end() if end else len(text), None
     if words or (syntax is SH and before == ")"):
         yield words, "\n"
+
+
+def unclosed_quote(text: str, position: int) -> BadInput:
+    line = text.count("\n", 0, position) + 1
+    return BadInput(f"A quote on line {line} of the command is never closed.", "Close it, or remove it.")
 
 
 def expand(word: str, syntax: Syntax, variables: Variables, *, split: bool = True) -> list[str]:
@@ -147,7 +154,7 @@ def expand(word: str, syntax: Syntax, variables: Variables, *, split: bool = Tru
             else:
                 text += re.sub(r"\s+", "\0", value)
         elif len(piece) == 1:
-            text += "\0" if piece == "," and syntax is POWERSHELL and word.endswith(("',", '",')) else piece
+            text += piece
         elif piece[0] == syntax.escape:
             text += piece[1].strip("\n")
         elif piece[0] == '"':
@@ -190,13 +197,17 @@ def _double_quoted(body: str, syntax: Syntax, variables: Variables) -> str:
 
 
 def _value(reference: str, syntax: Syntax, variables: Variables) -> str | list[str]:
-    if reference in ("$@", "$*", "${@}", "%*") or reference.lower() in ("$args", "@args"):
+    if reference in ("$@", "$*", "${@}", "%*"):
         return variables.get("@", [])
+    if reference == "$#":
+        return str(len(variables.get("@", [])))
     if reference == "%~dp0" and SCRIPT_FOLDER in variables:
         return f"{variables[SCRIPT_FOLDER]}\\"
     if syntax is not SH:
-        name = re.sub(r"(?i)^[$@]\{?(?:env:)?|[%!}]", "", reference).upper()
-        return variables.get(name, unknown(reference))
+        name = re.sub(r"(?i)^(?:\$\((?=\$[\w:]+\)))?[$@]\{?(?:\w+:)?|[%!})]|(?<=^%)~", "", reference).upper()
+        constants = {"ARGS": variables.get("@", []), "TRUE": "True", "FALSE": "False", "NULL": ""}
+        known = constants.get(name, unknown(reference)) if syntax is POWERSHELL else unknown(reference)
+        return known if reference.startswith("%%") else variables.get(name, known)
     if reference.startswith("$(("):
         return _product(reference, variables)
     if reference in ("$(pwd)", "`pwd`"):
@@ -240,11 +251,12 @@ def interpolate(text: str, variables: Variables) -> str:
     return substituted(pattern, lambda at: "$" if at[0] == "$$" else "".join(_value(at[0], SH, variables)), text)
 
 
-def split_words(text: str) -> list[str]:
+def split_words(text: str, *, windows: bool = False) -> list[str]:
     """For programs that honour quotes but start no shell. A Windows path keeps its backslashes."""
+    if windows or re.search(r"\b[A-Za-z]:\\|\.exe\b", text):  # there a backslash escapes nothing but a quote
+        text = re.sub(r"""'[^']*'|\\"|(\\)""", lambda found: found[0] * (2 if found[1] else 1), text)
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
-    lexer.escape = "" if re.search(r"\b[A-Za-z]:\\|\.exe\b", text) else "\\"
     try:
         return list(lexer)
     except ValueError as error:
