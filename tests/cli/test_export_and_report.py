@@ -53,7 +53,7 @@ def test_each_gpu_gets_a_values_file_with_its_node_selector(tuner, tmp_path, whi
         ("export helm laptop broken-off --out-dir out", "no recommendation"),
         ("export helm laptop --flags=--jinja", "Give one of them"),
         ("export helm --flags=", "is empty"),
-        ("export helm --key a..b", "no path of keys"),
+        ("export helm --key a..b", "not a path of keys"),
         ("export ini --key a", "ini has none"),
         ("export helm -o .", "Cannot write"),
         ("report --json --markdown", "one format"),

@@ -24,7 +24,7 @@ def export(
         ),
     ] = None,
     row: options.Row = None,
-    flags: Annotated[str | None, typer.Option(help='These, in place of a study\'s: "-m a.gguf -ub 128".')] = None,
+    flags: Annotated[str | None, typer.Option(help='Export these flags, not a study: "-m a.gguf -ub 128".')] = None,
     key: Annotated[str | None, typer.Option(help="For helm: where your own chart takes its args, as a.b.c.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.", metavar="FILE")] = None,
     out_dir: Annotated[Path | None, typer.Option(help="Write one file for each GPU here.", metavar="FOLDER")] = None,
@@ -38,7 +38,7 @@ def export(
 
     find_format(format)
     if sum((bool(names), every, flags is not None)) > 1:
-        raise BadInput("Names of studies, --all and --flags each say what to export.", "Give one of them.")
+        raise BadInput("A study's name, --all and --flags cannot be combined.", "Give one of them.")
     if not (every or out_dir):
         if names and len(names) > 1:
             raise BadInput("Several studies give several files.", "Name their folder with --out-dir.")

@@ -38,7 +38,7 @@ LatencyLimits = Annotated[
 StoredName = Annotated[
     str | None,
     typer.Argument(
-        help="A stored study. By default the latest.", metavar="NAME", autocompletion=completion.stored_names
+        help="A stored study. By default your latest.", metavar="NAME", autocompletion=completion.stored_names
     ),
 ]
 
@@ -54,9 +54,9 @@ Source = Annotated[
 Select = Annotated[str | None, _text("Which server, where the deployment holds several.")]
 Values = Annotated[list[str] | None, _text("A values file that the chart needs to render.", "--values", metavar="FILE")]
 Sets = Annotated[list[str] | None, _text("A value that the chart needs to render.", "--set", metavar="KEY=VALUE")]
-Pause = Annotated[str | None, _text("Stop container:NAME or deployment/NAME meanwhile, and restore it.")]
+Pause = Annotated[str | None, _text("Stop container:NAME or deployment/NAME while measuring, then start it again.")]
 Model = Annotated[str | None, _text("A GGUF path or a hub reference, user/repo:quant.", "--model")]
-Draft = Annotated[str | None, _text("The drafter, likewise.", "--draft")]
+Draft = Annotated[str | None, _text("The draft model: a GGUF path or a hub reference.", "--draft")]
 Engine = Annotated[str | None, _text("A dialect from 'tuner engine list', or a conda-forge build such as 1.0.0.")]
 Binary = Annotated[str | None, _text("The llama-server to run, or a script that starts it.", metavar="PATH")]
 Image = Annotated[str | None, _text("The container image to run.")]
@@ -70,11 +70,11 @@ MinContext = Annotated[str | None, _text("The context needed, such as 128k. By d
 VramLimit = Annotated[str | None, _text("The most memory that a server may take, such as 22GiB.", metavar="SIZE")]
 MaxQualityLoss = Annotated[
     float | None,
-    _text("Allow a cache type with up to this much more divergence than yours, such as 0.01.", metavar="NATS"),
+    _text("Allow a KV cache type whose KL divergence is this much above yours, such as 0.01.", metavar="NATS"),
 ]
-ReplyTokens = Annotated[str | None, _text("Cut replies here. By default the budget decides.", metavar="TOKENS")]
+ReplyTokens = Annotated[str | None, _text("The longest reply. By default it depends on the budget.", metavar="TOKENS")]
 SessionTokens = Annotated[
-    str | None, _text("Length of agent sessions. By default the budget decides.", metavar="TOKENS")
+    str | None, _text("The length of agent sessions. By default it depends on the budget.", metavar="TOKENS")
 ]
 Name = Annotated[
     str | None, _text("The study's name. The same name resumes it.", "--name", offers=completion.stored_names)
@@ -82,7 +82,7 @@ Name = Annotated[
 Recommended = Annotated[
     str | None,
     _text(
-        "Take what this stored study recommends. With a command, the name to store it under.",
+        "Measure this stored study's recommendation. With a command, the name to store the result under.",
         "--name",
         offers=completion.stored_names,
     ),

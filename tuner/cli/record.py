@@ -18,10 +18,12 @@ def record(
     output: Annotated[Path, typer.Option("--output", "-o", help="The new recording.", metavar="FILE")],
     study: options.StudyFile = None,
     tasks: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Tasks that a search may see. By default the budget decides.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Prompts for the search. By default it depends on the budget."),
     ] = None,
     held_out: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Tasks that it may not. By default four of each kind.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Prompts kept for confirmation. By default four of each kind."),
     ] = None,
     yes: options.Yes = False,
 ) -> None:

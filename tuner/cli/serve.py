@@ -44,7 +44,7 @@ def serve(
     offers = load_offers(studies or [str(DEFAULT_FILE)] * DEFAULT_FILE.is_file())
     gpus = [] if no_worker or not offers else gpus or default_gpus(offers.values())
     if offers and not gpus and not no_worker:
-        say("No NVIDIA GPU was found, so queued studies wait for a 'tuner worker'. --gpu cpu runs them here.")
+        say("No NVIDIA GPU was found, so queued studies wait for a 'tuner worker'. Add --gpu cpu to run CPU studies.")
     arguments = [*["--yes"] * yes, *(offer.location for offer in offers.values())]
     with (
         closing(Store(storage)) as store,

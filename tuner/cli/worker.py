@@ -13,7 +13,7 @@ def worker(
     studies: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Take only these, from these files. By default any, from where the service has it.",
+            help="Run only these study files. By default any, read from the path that the service has.",
             metavar="[STUDY]...",
         ),
     ] = None,

@@ -15,6 +15,7 @@ import psutil
 from tuner.core.errors import BadInput, CannotRun, TunerError
 from tuner.core.records import Card
 from tuner.core.signals import on_signal, signal_main
+from tuner.deliver.report.excerpts import shareable
 from tuner.describe.dialect import dialects
 from tuner.describe.flags import known_flags
 from tuner.machine.select import hold, select_gpu
@@ -135,7 +136,7 @@ class Worker:
     def _work(self, job: Job, member: Member) -> None:
         def watch(progress: Progress) -> None:
             self._say(progress.message)
-            self._queue.tell(job.id, member.name, **asdict(progress))
+            self._queue.tell(job.id, member.name, **asdict(replace(progress, message=shareable(progress.message))))
 
         self._say(f"Job {job.id}: {job.offer}.")
         with prepared(self._settings(job), self._consent, lambda said: watch(Progress("start", said))) as (
@@ -167,7 +168,7 @@ class Worker:
 
     def _give_up(self, job: Job, member: Member, message: str) -> None:
         self._refused.add(job.id)
-        self._queue.give_up(job.id, member.name, message)
+        self._queue.give_up(job.id, member.name, shareable(message))
         self._say(f"Gave up job {job.id}: {message}")
 
 

@@ -70,7 +70,13 @@ def test_awkward_values_reach_the_pod_as_they_were_measured(awkward, render):
     assert YAML(typ="safe").load(values)["args"] == list(AWKWARD)
     server = read_deployment(str(render(values)))
     assert (server.program, server.argv) == (("/app/llama-server",), (*AWKWARD, *ADDRESS))
-    assert (server.env, server.image) == (ENV, IMAGE)
+    assert (ENV.items() <= server.env.items(), server.image) == (True, IMAGE)
+
+
+@pytest.mark.parametrize("key", ["", "--api-key hunter2"])
+def test_a_server_that_had_a_key_is_not_deployed_without_one(render, key):
+    (container,) = pod(render(api.export(f"-m /m/a.gguf {key}", "helm")))["containers"]
+    assert [one["name"] for one in container.get("env", ()) if "valueFrom" in one] == ["LLAMA_API_KEY"] * bool(key)
 
 
 def test_the_chart_takes_bare_numbers_a_claim_and_a_secret(render):

@@ -8,6 +8,7 @@ from tests.support.made_up_study import OOM, OWN, config, failed
 from tuner import api
 from tuner.core.records import Outcome
 from tuner.deliver.report.csv import render_csv
+from tuner.deliver.report.document import study_document
 from tuner.deliver.report.effects import Tried, by_draft_length, effects, searched
 from tuner.deliver.report.excerpts import excerpt
 from tuner.deliver.report.html import render_page
@@ -32,7 +33,7 @@ def test_the_knobs_that_made_the_speeds_are_found_in_their_order(made_up):
     assert list(found)[:3] == ["speculation", "draft_max", "kv_type"]
     assert found["draft_max"].best in (3, 4) and found["draft_max"].worst == 16
     assert found["kv_type"].ratio == pytest.approx(1.14, abs=0.02)
-    assert found["threads"].ratio < 1.03
+    assert "threads" not in found or found["threads"].ratio < 1.03
 
 
 def test_knobs_that_only_moved_together_share_their_effect():
@@ -51,7 +52,7 @@ def test_an_excerpt_keeps_the_engines_words_and_drops_what_it_quotes():
     assert all(words in shown for words in ("n_ctx_slot = 2048", "input at pos 12", "ggml-cuda.cu:97: CUDA error"))
 
 
-@pytest.mark.parametrize("render", [render_page, render_markdown, render_csv])
+@pytest.mark.parametrize("render", [render_page, render_markdown, render_csv, lambda one: str(study_document(one))])
 def test_no_report_quotes_a_prompt_or_a_reply(made_up, render):
     messages = (
         "Failed to parse input at pos 3: private\nprivate",

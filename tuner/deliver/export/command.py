@@ -31,8 +31,7 @@ def _shown(found: re.Match[str]) -> str:
 
 def _process(exported: Exported) -> str:
     program = exported.program or ("llama-server",)
-    variables = [f"{name}={value}" for name, value in exported.env.items()]
-    line = shlex.join([*(["env", *variables] if variables else []), *program, *exported.argv])
+    line = shlex.join([*(["env", *exported.variables] if exported.env else []), *program, *exported.argv])
     is_relative = exported.has_relative_paths or any("/" in word and not PureWindowsPath(word).root for word in program)
     return f"cd {shlex.quote(exported.directory)} && {line}" if exported.directory and is_relative else line
 
@@ -40,9 +39,9 @@ def _process(exported: Exported) -> str:
 def _docker_run(exported: Exported) -> str:
     container = container_for(exported)
     words = ["docker", "run", "--rm", "-p", f"127.0.0.1:{PORT}:{PORT}"]
-    words += [] if exported.on_cpu else ["--gpus", "1"]
+    words += [] if exported.on_cpu else ["--gpus", str(exported.gpu_count)]
     words += ["-w", container.directory] if container.directory else []
     words += [word for target, source in container.mounts.items() for word in ("-v", f"{source}:{target}:ro")]
-    words += [word for name, value in exported.env.items() for word in ("-e", f"{name}={value}")]
+    words += [word for variable in exported.variables for word in ("-e", variable)]
     words += ["--entrypoint", container.entrypoint[0]] if container.entrypoint else []
     return shlex.join([*words, container.image, *container.entrypoint[1:], *exported.argv, *ADDRESS])

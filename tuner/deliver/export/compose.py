@@ -11,7 +11,7 @@ from tuner.deliver.export.quoted_yaml import quoted_yaml
 
 def render(exported: Exported) -> str:
     container = container_for(exported)
-    device = {"driver": "nvidia", "count": 1, "capabilities": ["gpu"]}
+    device = {"driver": "nvidia", "count": exported.gpu_count, "capabilities": ["gpu"]}
     service = {
         "image": container.image,
         "entrypoint": _literals(container.entrypoint),

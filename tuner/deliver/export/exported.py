@@ -63,6 +63,14 @@ class Exported:
     def on_cpu(self) -> bool:
         return self.measured is not None and self.measured.result.run.card.is_cpu
 
+    @property
+    def gpu_count(self) -> int:
+        return 0 if self.on_cpu else max(len(self.measured.row.config.devices), 1) if self.measured else 1
+
+    @property
+    def variables(self) -> list[str]:
+        return [f"{name}={value}" for name, value in self.env.items()]
+
 
 def of_row(result: Result, chosen: Row) -> Exported:
     info = result.run.info

@@ -35,7 +35,7 @@ def find_format(name: str) -> Format:
 def export(source: Result | str, format: str, *, row: int | None = None, key: str | None = None) -> str:
     found = find_format(format)
     if isinstance(source, str) and row is not None:
-        raise BadInput("--row is a row of a stored study, and --flags takes the place of one.", "Give one of them.")
+        raise BadInput("--row needs a stored study, and --flags exports flags without one.", "Give one of them.")
     if key is not None and format != "helm":
         raise BadInput(f"--key is a path in Helm values, and {format} has none.", "Leave it out.")
     exported = of_flags(source) if isinstance(source, str) else of_row(source, source.chosen(row))

@@ -10,25 +10,29 @@ from tuner.deliver.export.header import comments, header
 from tuner.deliver.export.quoted_yaml import quoted_yaml
 
 PRODUCT_LABEL = "nvidia.com/gpu.product"
+KEY_SECRET = "llama-server-api-key"
 
 
 def render(exported: Exported) -> str:
     container, command = container_for(exported), exported.command
+    # Left without its key, the server would be open to the whole cluster. This way it waits for the Secret.
+    needs_key = not {"--api-key", "LLAMA_API_KEY"}.isdisjoint(exported.left_out)
     values = {
         "image": container.image,
         "command": container.entrypoint,
         "args": exported.argv,
         "env": exported.env,
+        "apiKeySecret": needs_key and {"name": KEY_SECRET},
         "workingDir": container.directory,
         "models": [{"mountPath": target, "hostPath": source} for target, source in container.mounts.items()],
-        "gpu": {"count": 0} if exported.on_cpu else None,
+        "gpu": exported.gpu_count != 1 and {"count": exported.gpu_count},
         "nodeSelector": _node_selector(exported),
         "healthPath": command.value("--api-prefix") and f"{command.value('--api-prefix')}/health",
         "healthScheme": command.value("--ssl-cert-file") and "HTTPS",
     }
     notes = [*header(exported, ADDRESS), *container.notes]
-    if {"--api-key", "LLAMA_API_KEY"}.intersection(exported.left_out):
-        notes.append("The chart takes the key from a Secret: set apiKeySecret.name.")
+    if needs_key:
+        notes.append(f"Give the API key first: kubectl create secret generic {KEY_SECRET} --from-file=api-key=FILE")
     return comments(notes) + quoted_yaml({key: value for key, value in values.items() if value})
 
 
@@ -37,7 +41,7 @@ def render_at(exported: Exported, key: str) -> str:
     names = [name.replace(r"\.", ".") for name in re.split(r"(?<!\\)\.", key)]
     if not all(names) or "[" in key:
         raise BadInput(
-            f"'{key}' is no path of keys.",
+            f"'{key}' is not a path of keys.",
             "Write it as server.args. Helm replaces a list whole, so for a key inside one use 'tuner apply'.",
         )
     nested: object = exported.argv
@@ -50,7 +54,7 @@ def render_at(exported: Exported, key: str) -> str:
         start = f" Relative paths start in {exported.directory}." if exported.directory else ""
         notes.append(f"Your chart must mount {', '.join(paths)}.{start * exported.has_relative_paths}")
     if exported.env:
-        notes.append(f"Set these variables too: {shlex.join(f'{name}={v}' for name, v in exported.env.items())}")
+        notes.append(f"Set these variables too: {shlex.join(exported.variables)}")
     if any(re.search(r"\$[$(]|\{\{", word) for word in exported.argv):
         notes.append("A value holds $$, $( or {{. Unless your chart escapes it, Kubernetes or tpl will expand it.")
     selector = _node_selector(exported)

@@ -1,6 +1,7 @@
 """One section of the router's --models-preset file."""
 
 import re
+import shlex
 from pathlib import PureWindowsPath
 
 from tuner.core.errors import BadInput
@@ -17,7 +18,7 @@ _REMEDY = "Export it as command, compose or helm."
 def render(exported: Exported) -> str:
     notes = header(exported)
     if exported.env:
-        notes.append(f"A preset sets no variables. Start the router with: {', '.join(exported.env)}, as measured.")
+        notes.append(f"A preset sets no variables. Start the router with: {shlex.join(exported.variables)}")
     if exported.directory and exported.has_relative_paths:
         notes.append(f"Relative paths start in {exported.directory}.")
     lines = [f"{key} = {value}" for key, value in _settings(exported.command.flags).values()]

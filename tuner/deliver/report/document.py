@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.core.history import Trial
 from tuner.core.statistics import Interval
+from tuner.deliver.report.excerpts import shareable
 from tuner.study.result import Result, Row
 
 
@@ -18,7 +19,7 @@ def study_document(result: Result) -> dict[str, Any]:
         "workload": run.info.workload,
         "replay": run.info.replay,
         "verdict": result.verdict,
-        "reason": result.reason,
+        "reason": shareable(result.reason),
         "baseline": result.baseline and config_document(result.baseline),
         "recommended": result.recommended and config_document(result.recommended),
         "no_speculation": result.no_speculation and config_document(result.no_speculation),
@@ -26,7 +27,7 @@ def study_document(result: Result) -> dict[str, Any]:
         "front": [config_document(row) for row in result.front],
         "unconfirmed": [config_document(row) for row in result.unconfirmed],
         "trials": [_trial(trial) for trial in result.trials],
-        "notes": result.notes,
+        "notes": [shareable(note) for note in result.notes],
     }
 
 
@@ -51,7 +52,7 @@ def _trial(trial: Trial) -> dict[str, Any]:
         "argv": trial.config.argv,
         "outcome": trial.outcome,
         "seconds": round(trial.seconds, 2),
-        "message": trial.message,
+        "message": trial.message and shareable(trial.message),
         "log": trial.launch.log_path if trial.launch else None,
     }
 

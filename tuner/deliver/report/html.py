@@ -72,7 +72,7 @@ def render_page(result: Result, nights: Sequence[Night] = (), *, home: str = "")
             home=home,
             shown=shown,
             exports=[(one, [_file(config, format) for format in FORMATS.values()]) for one, config in exports],
-            variables=[f"{name}={value}" for _, config in exports[:1] for name, value in config.env.items()],
+            variables=exports[0][1].variables if exports else [],
             front_plots=front_plots(shown),
             search=search,
             draft_plot=draft_plot(search),

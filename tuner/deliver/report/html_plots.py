@@ -35,7 +35,7 @@ def front_plots(shown: Sequence[ListedRow]) -> dict[str, Plot]:
                 f"{one.name}: {wording.speed(speed)} t/s",
                 colour=1 if "recommended" in one.marks else 0 if one.number else COLOURS - 1,
                 whisker=(speed.low, speed.high),
-                text=one.number,
+                text=one.number or ("Y" if "yours" in one.marks else "N"),
                 caption=one.marks[0] if one.marks else _caption(one.row.config.knobs),
                 pick=index,
             )

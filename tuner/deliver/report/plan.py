@@ -32,14 +32,16 @@ def print_plan(plan: Plan) -> None:
     where = "" if plan.attached else " (from its profile; it is not in this machine)"
     print_lines(f"Plan: {setup.model_name}, {setup.workload.name} workload, on {setup.card.name}{where}", style="bold")
     print_lines(
-        f"Engine: {engine.dialect.name}, {'as probed' if engine.probed else 'as its file describes it'}.",
+        f"Engine: {engine.dialect.name}, {'read from its --help' if engine.probed else 'assumed; it was not run'}.",
         f"Baseline: {shlex.join(setup.baseline.command.argv)}",
         *setup.notes,
         "",
-        f"Search space, {plan.space.size:,} points:",
+        f"Search space, {plan.space.size:,} configs:",
     )
-    print_table(("Knob", "Values"), ((knob, ", ".join(map(str, found))) for knob, found in plan.space.values.items()))
-    print_lines(*plan.space.notes, "", f"Predicted memory, with {plan.limit_mib:,.0f} MiB on offer:")
+    print_table(
+        ("Setting", "Values"), ((knob, ", ".join(map(str, found))) for knob, found in plan.space.values.items())
+    )
+    print_lines(*plan.space.notes, "", f"Predicted memory, with {plan.limit_mib:,.0f} MiB available:")
     print_table(
         ("Speculation", "KV cache", "Placement", f"MiB at {plan.context_tokens:,} tokens", "Fits", "Largest context"),
         (

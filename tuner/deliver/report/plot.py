@@ -101,7 +101,7 @@ class Plot:
         found = []
         for one, (x, y) in zip(self.placed, centers, strict=True):
             reach = CAPTION_GAP + CHARACTER_WIDTH * len(one.mark.caption)
-            for side in (1, -1) if one.mark.caption else ():
+            for side in ((-1, 1) if one.right_px < 0 else (1, -1)) if one.mark.caption else ():
                 start, end = sorted((x + side * CAPTION_GAP, x + side * reach))
                 is_hit = any(start < right and left < end and abs(y - at) < LINE_HEIGHT for left, right, at in taken)
                 if not is_hit and start > 0 and end < CAPTIONED_WIDTH:
