@@ -124,6 +124,13 @@ def test_its_study_resumes(released, tmp_path, monkeypatch):
     assert after.verdict == "improved"
 
 
+def test_its_nights_go_on(released, tmp_path, monkeypatch):
+    options = scripted_study(tmp_path, monkeypatch) | {"name": api.result().study.name, "budget": "30s"}
+    night = api.nightly(api.subject(options=options), search=False).night
+    assert night.status == "regression"  # the night before was of the recommendation
+    assert "the config, without --spec-type ngram-mod" in night.explanation
+
+
 def test_a_newer_database_is_refused_and_left_as_it_is(released):
     with closing(sqlite3.connect(released)) as database, database:
         database.execute(f"UPDATE {VERSION_TABLE} SET version_num = ?", [SCHEMA_VERSION + 1])

@@ -10,7 +10,7 @@ from typing import Any
 from tuner.core.history import Study
 from tuner.deployments import Deployment
 from tuner.setup.prepare import read_source, with_preset
-from tuner.setup.settings import Settings, load_settings, with_options
+from tuner.setup.settings import DEFAULT_FILE, Settings, load_settings, with_options
 from tuner.store.store import Store
 from tuner.study.result import OPTIMIZE, load_result
 
@@ -20,11 +20,12 @@ class ServerUnderTest:
     settings: Settings
     deployment: Deployment
     study: Study | None = None  # whose recommendation it is
+    study_file: str | None = None  # that holds its command
 
     @classmethod
-    def of(cls, settings: Settings) -> "ServerUnderTest":
+    def of(cls, settings: Settings, study_file: str | None = None) -> "ServerUnderTest":
         settings = with_preset(settings)
-        return cls(settings, read_source(settings))
+        return cls(settings, read_source(settings), study_file=study_file)
 
     @classmethod
     def recommended(cls, store: Store, name: str, options: Mapping[str, Any]) -> "ServerUnderTest":
@@ -49,13 +50,19 @@ class ServerUnderTest:
         )
         return cls(settings, deployment, result.study)
 
+    def as_deployed(self) -> "ServerUnderTest":
+        """In place of a study's recommendation, what its deployment holds today."""
+        return replace(self, deployment=read_source(self.settings)) if self.study and self.settings.source else self
+
 
 def find_subject(study: str | None, options: Mapping[str, Any]) -> ServerUnderTest:
     """A `name` among the options, with no command beside it, stands for what that stored study recommends."""
     settings = load_settings(study, options)
     name = options.get("name")
-    if not name or study or any(options.get(key) for key in ("command", "source", "model")):
+    if any(options.get(key) for key in ("command", "source", "model")):
         return ServerUnderTest.of(settings)
+    if not name or study:
+        return ServerUnderTest.of(settings, study or (str(DEFAULT_FILE) if DEFAULT_FILE.is_file() else None))
     with closing(Store(settings.storage)) as store:
         is_stored = any(one.name == name for one in store.studies(with_run=OPTIMIZE))
         if not is_stored and (settings.command or settings.source or settings.model):

@@ -10,7 +10,8 @@ from tuner.core.history import Sample
 from tuner.core.records import Reply, Round
 from tuner.study.nightly import Night, Status
 from tuner.study.nightly.compare import round_speedup
-from tuner.study.nightly.judge import Past, judge, since_reference
+from tuner.study.nightly.history import since_reference
+from tuner.study.nightly.judge import Past, judge
 from tuner.study.nightly.night import Surroundings
 
 
@@ -41,7 +42,7 @@ class Watch:
             **fields,
         )
         launches = self.launches(slowness, noise)
-        if history := [self.all[one.run_id] for one in since_reference([past.night for past in self.all], "")]:
+        if history := [self.all[one.run_id] for one in since_reference([past.night for past in self.all])]:
             other = self.launches(control, noise) if control else []
             night = night.model_copy(update=vars(judge(night, launches, other, history, on_cpu=False)))
         self.all.append(Past(night, launches))
@@ -70,8 +71,15 @@ def test_half_a_percent_a_night_is_caught_as_drift(watch):
 
 
 def test_a_step_back_after_a_gain_is_caught_though_it_is_still_above_the_reference(watch):
-    assert {watch.night(0.8, engine="fast", control=0.8 if n else 1).status for n in range(5)} == {"ok"}
+    assert {watch.night(0.8, engine="fast", control=1).status for _ in range(5)} == {"ok"}
     assert watch.night(0.9, engine="new", control=0.8).status == "regression"
+
+
+def test_a_gain_is_reported_until_it_is_accepted(watch):
+    for night in (watch.night(0.8, engine="fast", control=1) for _ in range(7)):
+        assert (night.status, night.gains[0][:16]) == ("ok", "Decode speed: +2")
+        assert "the engine, from server (old) to server (fast)" in night.explanation
+    assert night.comparisons[0].against == "the accepted engine"
 
 
 def test_launches_that_disagree_make_a_noisy_night(watch):

@@ -19,8 +19,8 @@ def testbed(tmp_path, monkeypatch):
     return Bench(tmp_path, monkeypatch)
 
 
-def night(testbed, accept=False, **options):
-    return api.nightly(testbed.subject(budget="25s", **options), accept=accept, search=False).night
+def night(testbed, accept=False, study=None, **options):
+    return api.nightly(api.subject(study, testbed.options(budget="25s", **options)), accept=accept, search=False).night
 
 
 def kinds(night):
@@ -43,6 +43,54 @@ def test_a_slowdown_is_reported_every_night_until_it_is_accepted(testbed):
     with closing(Store()) as store:
         stored = nights(store, store.study())
     assert (len(stored), stored[2]) == (6, slow)
+
+
+def deployed(testbed, flags):
+    script = testbed.folder / "run.sh"
+    script.write_text(f"#!/bin/sh\nexec {testbed.engine.command(flags)}\n")
+    return {"command": None, "source": str(script)}
+
+
+def in_a_study_file(testbed, flags):
+    file = testbed.folder / "study.yaml"
+    file.write_text(f"command: {testbed.engine.command(flags)}")
+    return {"command": None, "study": str(file)}
+
+
+def as_a_command(testbed, flags):
+    return {"flags": flags}
+
+
+@pytest.mark.parametrize("written", [deployed, in_a_study_file, as_a_command])
+def test_an_edited_server_is_held_to_the_accepted_one(testbed, written):
+    night(testbed, **written(testbed, "-c 2048 -ngl 99"))
+    edited = written(testbed, "-c 1024 -ngl 99 -ctk q4_0")
+    found = night(testbed, **edited)
+    assert (found.status, kinds(found)) == ("regression", {"context", "kv-quality"})
+    assert "the config, with -c 1024 -ctk q4_0 in place of -c 2048" in found.explanation
+    assert found.comparisons[0].against == "the last good config"
+    if written is deployed:
+        assert [night(testbed, accept, **edited).status for accept in (False, True, False)] == [
+            "regression",
+            "reference",
+            "ok",
+        ]
+
+
+def test_a_stored_study_is_watched_as_it_is_deployed_and_an_applied_gain_is_reported(testbed):
+    testbed.engine.follow(when({"--ubatch-size": 256}, round_ms=10))
+    space = write_space(testbed.folder / "space.yaml", speculation=["none"], ubatch=[256])
+    options = testbed.options(name="mine", space=str(space), sampler="grid", budget="1m", **deployed(testbed, "-c 1024 -ngl 99"))
+    assert "256" in api.optimize(api.load_settings(options=options)).recommended.config.argv
+
+    def by_name():
+        return api.nightly(api.subject(options={"name": "mine", "budget": "25s"}), search=False).night
+
+    assert "256" not in by_name().argv
+    deployed(testbed, "-c 1024 -ngl 99 -ub 256")
+    found = by_name()
+    assert (found.status, found.gains[0][:13]) == ("ok", "Decode speed:")
+    assert "the config, with -ub 256" in found.explanation
 
 
 def test_a_new_engine_behind_the_same_link_is_interleaved_with_the_last_good_one(testbed):

@@ -15,7 +15,7 @@ CASES = {
     "acceptance": ("acceptance",),
     "memory": ("memory", "growing-memory"),
     "context": ("context", "depth"),
-    "output": ("drift", "bad-output"),
+    "output": ("drift", "bad-output", "kv-quality"),
     "steady-speed": ("cycles", "decay"),
 }
 COMPARED = ("decode-speed", "prefill-speed", "acceptance")
@@ -33,7 +33,9 @@ def render_junit(entries: Sequence[Entry]) -> str:
         else:
             for check in (RUNS, *CASES):
                 _fill(SubElement(suite, "testcase", classname=name, name=check), check, entry.night)
-            SubElement(suite, "system-out").text = inert("\n".join([entry.night.explanation, *entry.night.notes]))
+            SubElement(suite, "system-out").text = inert(
+                "\n".join([entry.night.explanation, *entry.night.gains, *entry.night.notes])
+            )
     for element in (root, *root):
         counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
         element.attrib |= {key: str(len(element.findall(f".//{tag}"))) for key, tag in counted.items()}

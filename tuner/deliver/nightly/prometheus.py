@@ -32,6 +32,8 @@ def render_prometheus(entries: Sequence[Entry]) -> str:
         for name, help, value in (
             ("timestamp_seconds", "When the last night began.", night.started_at),
             ("findings", "Regressions and failed checks.", len(night.findings)),
+            ("gains", "Figures that are better than before.", len(night.gains)),
+            ("unchecked", "Checks that were left out or cut short.", len(night.unchecked)),
             ("decode_tokens_per_second", "Decode speed.", night.decode_tokens_per_s),
             ("prefill_tokens_per_second", "Prefill speed.", night.prefill_tokens_per_s),
             ("round_seconds", "The mean time of a round of decoding.", night.seconds_per_round),

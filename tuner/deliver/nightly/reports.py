@@ -22,7 +22,7 @@ def print_night(watched: Watched) -> None:
     if night.offer:
         print_lines(wording.offer_line(night), *(f"  {line}" for line in night.offer.diff))
         print_lines(f"To see the edit: tuner apply PATH --flags {shlex.quote(shlex.join(night.offer.argv))}", "")
-    print_lines(*(finding.message for finding in night.findings), night.explanation, *wording.advice(night))
+    print_lines(*wording.changes(night), night.explanation, *wording.advice(night))
     print_lines(wording.headline(night), style="bold")
 
 
@@ -39,7 +39,7 @@ def _blocks(entry: Entry) -> list[str]:
         return [f"## {text(entry.study)}", f"**Could not run.** {text(shareable(str(entry.error)))}"]
     night = entry.night
     blocks = [f"## {text(entry.study)}", f"**{text(wording.headline(night))}** {text(shareable(night.explanation))}"]
-    blocks += [_bullets([finding.message for finding in night.findings]), *map(text, wording.advice(night))]
+    blocks += [_bullets(wording.changes(night)), *map(text, wording.advice(night))]
     if rows := wording.rows(night):
         blocks += [table(wording.columns(night), rows), wording.INTERVALS * bool(night.comparisons)]
     if night.offer:

@@ -32,7 +32,7 @@ Entry = Watched | NotRun
 
 def headline(night: Night) -> str:
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in night.findings))
-    verdict = _VERDICTS[night.status]
+    verdict = "No regression, and a gain" if night.gains and night.status == Status.OK else _VERDICTS[night.status]
     if kinds:
         return f"{verdict}: {kinds}."
     return (
@@ -60,12 +60,12 @@ def rows(night: Night) -> list[tuple[str, ...]]:
         ("Decode t/s at that depth", night.depth and night.depth.decode_tokens_per_s, ",.1f", ""),
     ]
 
-    def changes(metric: str) -> list[str]:
+    def against(metric: str) -> list[str]:
         found = (one.ratios.get(metric) for one in night.comparisons)
         return [change(one, inverse=metric == "round-speed") if one else "" for one in found]
 
     return [
-        (name, format(value, style), *changes(metric)) for name, value, style, metric in figures if value is not None
+        (name, format(value, style), *against(metric)) for name, value, style, metric in figures if value is not None
     ]
 
 
@@ -76,4 +76,9 @@ def offer_line(night: Night) -> str:
 
 
 def advice(night: Night) -> list[str]:
-    return ["If this is the new normal, run the same command with --accept."] * (night.status == Status.REGRESSION)
+    is_news = night.status == Status.REGRESSION or (night.status == Status.OK and night.gains)
+    return ["If this is the new normal, run the same command with --accept."] if is_news else []
+
+
+def changes(night: Night) -> list[str]:
+    return [*(finding.message for finding in night.findings), *(f"A gain. {gain}" for gain in night.gains)]

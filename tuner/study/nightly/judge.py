@@ -1,18 +1,17 @@
 """Whether a night is a regression, and why."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from tuner.core.history import build_of
 from tuner.core.records import Finding
 from tuner.core.statistics import Interval, mean_ratio
 from tuner.core.text import many
 from tuner.prove.figures import paired_ratios
-from tuner.prove.goal import Launches
+from tuner.prove.goal import Goal, Launches
 from tuner.study.nightly.compare import CONFIDENCE, METRICS, interleaved, log_half_width, wander, with_history
-from tuner.study.nightly.night import Comparison, Night, Status, Surroundings
+from tuner.study.nightly.night import Comparison, Night, Status
 
-LAST_GOOD_ENGINE, RECENT_NIGHTS, REFERENCE = "the last good engine", "recent nights", "the reference"
+RECENT_NIGHTS, REFERENCE = "recent nights", "the reference"
 WINDOW_NIGHTS = 5
 POOLED_NIGHTS = 3  # are held to the reference together, so that what one night cannot show adds up
 SPREAD_NIGHTS = 14
@@ -24,6 +23,12 @@ GROSS_LOSS = 0.25  # a night that cannot rule this out vouches for nothing
 PLAIN_TO_SEE = 2 / 3  # of the speed, in every round, is a loss even where rounds are too few for an interval
 MIN_ROUNDS = 5
 TIGHT = 0.02
+FIGURES = {  # each one's kind of finding, and its name
+    "decode": ("decode-speed", "Decode speed"),
+    "prefill": ("prefill-speed", "Prefill speed"),
+    "round-speed": ("seconds-per-round", "Seconds per round"),
+    "tokens-per-round": ("acceptance", "Tokens per round"),
+}
 GPU_MEMORY_GROWTH, CPU_MEMORY_GROWTH, MIN_GROWTH_MIB = 0.02, 0.1, 128
 
 
@@ -41,14 +46,7 @@ class Judgement:
     comparisons: tuple[Comparison, ...] = ()
     findings: tuple[Finding, ...] = ()
     explanation: str = ""
-
-
-def since_reference(nights: Sequence[Night], watched: str) -> list[Night]:
-    """The nights that tonight is compared with: the reference, and those after it that were not bad news."""
-    alike = [night for night in nights if night.watched == watched]
-    starts = [index for index, night in enumerate(alike) if night.status == Status.REFERENCE]
-    later = alike[starts[-1] :] if starts else []
-    return [night for night in later if night.is_good or (night.status == Status.NOISY and not night.disturbed)]
+    gains: tuple[str, ...] = ()
 
 
 def worth_loading(history: Sequence[Night]) -> list[Night]:
@@ -77,64 +75,67 @@ def losses(comparison: Comparison) -> dict[str, Interval]:
     }
 
 
+def to_run_again(tonight: Night, history: Sequence[Night]) -> tuple[str, Night] | None:
+    """The night whose server is to run beside tonight's, and what to call that server."""
+    good = [night for night in history if night.is_good]
+    for name, night in zip(("the last good", "the accepted"), (*good[-1:], *good[:1]), strict=False):
+        if not tonight.surroundings.has_server_of(night.surroundings):
+            return f"{name} {'engine' if tonight.surroundings.has_config_of(night.surroundings) else 'config'}", night
+    return None
+
+
 def judge(tonight: Night, launches: Launches, control: Launches, history: Sequence[Past], *, on_cpu: bool) -> Judgement:
-    """`control` is the last good engine's launches tonight, if it had any. `history` starts with the reference."""
+    """`control` is tonight's launches of the server `to_run_again`, if any. `history` starts with the reference."""
     good = [past for past in history if past.night.is_good]
+    nights = [past.night for past in good]
     spread = max(CPU_SPREAD if on_cpu else GPU_SPREAD, wander(good[-1].launches))
     run_of_nights = [past.launches for past in history[-SPREAD_NIGHTS:]]
 
     def against(name: str, later: Sequence[Launches], earlier: Sequence[Past]) -> Comparison:
         return with_history(name, later, [past.launches for past in earlier], run_of_nights, spread)
 
-    recent, anchor = good[-WINDOW_NIGHTS:], good[:WINDOW_NIGHTS]
+    def like(night: Night) -> list[Past]:
+        return [past for past in good if past.night.surroundings.has_server_of(night.surroundings)]
+
+    recent, anchor = good[-WINDOW_NIGHTS:], like(nights[0])[:WINDOW_NIGHTS]
     stored = [against(RECENT_NIGHTS, [launches], recent)]
-    since = [past.launches for past in history if past.night.run_id > anchor[-1].night.run_id]
-    if since:
+    if since := [past.launches for past in history if past.night.run_id > anchor[-1].night.run_id]:
         stored.append(against(REFERENCE, [*since[1 - POOLED_NIGHTS :], launches], anchor))
-    direct = [interleaved(LAST_GOOD_ENGINE, launches, control)] if control else []
-    before = good[-1].night.surroundings
+    name, rerun = to_run_again(tonight, nights) or ("the last good engine", nights[-1])
+    direct = [interleaved(name, launches, control)] if control else []
     excuse = ""
-    if not differences(tonight.surroundings, before.model_copy(update={"engine": tonight.engine})):
+    if not tonight.surroundings.other_differences(nights[-1].surroundings):
         if tonight.disturbed:
             excuse = "The GPU was throttled or shared while it was measured."
-        elif control and any(map(losses, stored)) and _looks_worse(against("", [control], recent)):
-            excuse = "The last good engine was slower than on its own nights too, so the machine is the cause."
+        elif (
+            control and any(map(losses, stored)) and _looks_worse(against("", [control], like(rerun)[-WINDOW_NIGHTS:]))
+        ):
+            excuse = f"{name.capitalize()} was slower than on its own nights too, so the machine is the cause."
     comparisons = (*direct, *stored)
-    resources = _resource_findings(tonight, good[0].night, on_cpu)
-    for comparison in direct if excuse else comparisons:
-        if lost := losses(comparison):
-            drift = comparison.against == REFERENCE
-            findings = tuple(_finding(name, ratio, comparison.against, drift) for name, ratio in lost.items())
-            why = _explain(comparison, tonight.surroundings, good[0].night.surroundings if drift else before)
-            return Judgement(Status.REGRESSION, comparisons, findings + resources, why)
-    plain = Judgement(Status.OK, comparisons, resources, _explain(comparisons[0], tonight.surroundings, before))
-    if resources:
-        return replace(plain, status=Status.REGRESSION)
+    trusted = direct if excuse else comparisons
+    decisive = next(filter(losses, trusted), None)
+    findings = [_finding(metric, one, decisive.against) for metric, one in losses(decisive).items()] if decisive else []
+    findings += resource_findings(tonight, nights[0], on_cpu=on_cpu)
+    explanation = f"{what_differs(tonight, nights)} {_what_moved(decisive or comparisons[0])}".strip()
+    gains = _gains(tonight, nights[0], trusted[:1])
+    if findings:
+        return Judgement(Status.REGRESSION, comparisons, tuple(findings), explanation, gains)
     pace = comparisons[0].ratios.get("round-speed")
     if not excuse and (pace is None or pace.low < 1 - GROSS_LOSS):
-        why = f"{many(comparisons[0].rounds, 'round')} with this much noise cannot rule out a large loss."
-        return replace(plain, status=Status.NOISY, explanation=f"{why} {plain.explanation}")
-    if excuse or _looks_worse(comparisons[0]):
-        why = excuse or "It looks slower, but by no more than launches and nights differ."
-        return replace(plain, status=Status.NOISY, explanation=f"{why} {plain.explanation}")
-    return plain
+        excuse = f"{many(comparisons[0].rounds, 'round')} with this much noise cannot rule out a large loss."
+    elif not excuse and _looks_worse(comparisons[0]):
+        excuse = "It looks slower, but by no more than launches and nights differ."
+    return Judgement(Status.NOISY if excuse else Status.OK, comparisons, (), f"{excuse} {explanation}".strip(), gains)
 
 
-def differences(now: Surroundings, before: Surroundings) -> list[str]:
-    found = []
-    if build_of(now.engine) != build_of(before.engine):
-        found.append(f"the engine, from {before.engine} to {now.engine}")
-    if now.driver != before.driver:
-        found.append(f"the driver, from {before.driver} to {now.driver}")
-    if now.power_limit_w != before.power_limit_w:
-        found.append(f"the power limit, from {before.power_limit_w or 0:g} to {now.power_limit_w or 0:g} W")
-    files = {"the model file": now.model != before.model, "the drafter's file": now.drafter != before.drafter}
-    return found + [name for name, differs in files.items() if differs]
-
-
-def what_differs(now: Surroundings, before: Surroundings) -> str:
-    found = differences(now, before)
-    return f"What differs: {'; '.join(found)}." if found else "Engine, driver, model and power limit are the same."
+def what_differs(tonight: Night, history: Sequence[Night]) -> str:
+    """From the reference, and from the last good night where that is news."""
+    good = [night for night in history if night.is_good]
+    if not good:
+        return "It has no good night yet."
+    accepted, last = ("; ".join(tonight.surroundings.differences(one.surroundings)) for one in (good[0], good[-1]))
+    said = f"What differs: {accepted}." if accepted else "Config, engine, driver, model and power limit are the same."
+    return f"{said} Since the last good night: {last}." if last and last != accepted else said
 
 
 def change(ratio: Interval, *, inverse: bool = False) -> str:
@@ -152,33 +153,47 @@ def _looks_worse(comparison: Comparison) -> bool:
     return any(ratio and 1 / ratio.value > 1 + SUSPICIOUS_LOSS for ratio in ratios)
 
 
-def _finding(metric: str, ratio: Interval, against: str, drift: bool) -> Finding:
-    kind, what = {
-        "decode": ("decode-speed", "Decode speed"),
-        "prefill": ("prefill-speed", "Prefill speed"),
-        "round-speed": ("seconds-per-round", "Seconds per round"),
-        "tokens-per-round": ("acceptance", "Tokens per round"),
-    }[metric]
-    message = f"{what}: {change(ratio, inverse=metric == 'round-speed')} against {against}."
-    return Finding(kind, f"{message} No single night showed it: this is slow drift." if drift else message)
+def _finding(metric: str, ratio: Interval, against: str) -> Finding:
+    drift = " No single night showed it: this is slow drift." * (against == REFERENCE)
+    return Finding(FIGURES[metric][0], _changed(metric, ratio, against) + drift)
 
 
-def _resource_findings(tonight: Night, reference: Night, on_cpu: bool) -> tuple[Finding, ...]:
+def _changed(metric: str, ratio: Interval, against: str) -> str:
+    return f"{FIGURES[metric][1]}: {change(ratio, inverse=metric == 'round-speed')} against {against}."
+
+
+def _gains(tonight: Night, reference: Night, comparisons: Sequence[Comparison]) -> tuple[str, ...]:
+    """Quicker rounds, or more tokens in one, count only where decoding is faster for it."""
+    gains = []
+    for comparison in comparisons:
+        better = [
+            name for name, one in comparison.ratios.items() if Goal.better(one) and one.value > 1 + LEAST_LOSS[name]
+        ]
+        decode = comparison.ratios.get("decode")
+        shown = [name for name in better if name == "prefill" or (decode and decode.value > 1 + LEAST_LOSS["decode"])]
+        gains += [_changed(name, comparison.ratios[name], comparison.against) for name in shown]
+    now, then = tonight.context_tokens or 0, reference.context_tokens or 0
+    if (1 - SUSPICIOUS_LOSS) * now > then > 0:
+        gains.append(f"It gives {now:,} tokens of context, and gave {then:,} at the reference.")
+    return tuple(gains)
+
+
+def resource_findings(tonight: Night, reference: Night, *, on_cpu: bool) -> list[Finding]:
     findings = []
     now_mib, then_mib = tonight.peak_memory_mib or 0, reference.peak_memory_mib or 0
     allowed_mib = max(MIN_GROWTH_MIB, (CPU_MEMORY_GROWTH if on_cpu else GPU_MEMORY_GROWTH) * then_mib)
     if then_mib and now_mib > then_mib + allowed_mib:
         findings.append(Finding("memory", f"It takes {now_mib:,.0f} MiB, and took {then_mib:,.0f} at the reference."))
     now, then = tonight.context_tokens or 0, reference.context_tokens or 0
-    if now < (1 - SUSPICIOUS_LOSS) * then:  # --fit gives a little more or less with what the desktop holds
+    if 0 < now < (1 - SUSPICIOUS_LOSS) * then:  # --fit gives a little more or less with what the desktop holds
         findings.append(Finding("context", f"It gives {now:,} tokens of context, and gave {then:,} at the reference."))
-    return tuple(findings)
+    return findings
 
 
-def _explain(comparison: Comparison, now: Surroundings, before: Surroundings) -> str:
+def _what_moved(comparison: Comparison) -> str:
     pace, tokens = (comparison.ratios.get(name) for name in ("round-speed", "tokens-per-round"))
     if not pace or not tokens:
-        return what_differs(now, before)
+        return ""
     moved = {
         "seconds per round": (pace, LEAST_LOSS["round-speed"]),
         "tokens per round": (tokens, LEAST_LOSS["tokens-per-round"]),
@@ -189,7 +204,7 @@ def _explain(comparison: Comparison, now: Surroundings, before: Surroundings) ->
         if (not one.low <= 1 <= one.high and abs(one.value - 1) > least / 2) or one.value <= PLAIN_TO_SEE
     ]
     return (
-        f"{what_differs(now, before)} Against {comparison.against}, "
+        f"Against {comparison.against}, "
         f"{' and '.join(names) + ' moved' if names else 'neither part of decoding moved beyond noise'}: "
         f"seconds per round {change(pace, inverse=True)}, tokens per round {change(tokens)}."
     )

@@ -1,4 +1,4 @@
-"""Naming an engine so that it can be run again after its link or its tag has moved on."""
+"""Running an earlier night's server again, after its link or its tag has moved on."""
 
 import os
 import shutil
@@ -37,6 +37,8 @@ def as_it_ran(server: ServerUnderTest, night: Night, harness: Harness) -> Harnes
     launcher = "process" if night.program else server.settings.launcher
     named = {"binary": None, "engine": None, "image": night.image, "launcher": launcher, "model": None, "draft": None}
     deployment = server.deployment.with_config(night.argv)
+    unseen = {name: value for name, value in deployment.env.items() if name not in harness.setup.env}
+    deployment = replace(deployment, env=unseen | night.surroundings.env)
     if night.program:
         deployment = replace(deployment, program=night.program, image=None)
     settings = server.settings.model_copy(update=named | {"command": server.settings.command or engines.PROGRAM})

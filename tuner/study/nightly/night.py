@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from tuner.core.history import Study
+from tuner.core.history import Study, build_of
 from tuner.core.records import Finding
 from tuner.core.statistics import Interval
 from tuner.prove.proof import Depth, Unchecked
@@ -17,7 +17,7 @@ NIGHTLY = "nightly"
 
 
 class Status(StrEnum):
-    REFERENCE = "reference"  # the first night of a config, or an accepted one: later nights are held to it
+    REFERENCE = "reference"  # the first night of a server, or an accepted one: later nights are held to it
     OK = "ok"
     NOISY = "noisy"  # the measurements cannot tell whether anything was lost
     REGRESSION = "regression"
@@ -29,13 +29,48 @@ class _Frozen(BaseModel):
 
 
 class Surroundings(_Frozen):
-    """What can change under a config that stays the same."""
+    """What can change from night to night."""
 
     engine: str
     driver: str | None = None
     power_limit_w: float | None = None
     model: str = ""  # the files' fingerprints
     drafter: str | None = None
+    flags: tuple[str, ...] = ()  # as deployed, each with its value
+    env: dict[str, str] = {}
+
+    @property
+    def config(self) -> list[str]:
+        return [*self.flags, *(f"{name}={value}" for name, value in self.env.items())]
+
+    def has_config_of(self, other: "Surroundings") -> bool:
+        return set(self.config) == set(other.config)
+
+    def has_server_of(self, other: "Surroundings") -> bool:
+        return self.has_config_of(other) and build_of(self.engine) == build_of(other.engine)
+
+    def differences(self, before: "Surroundings") -> list[str]:
+        found = []
+        if not self.has_config_of(before):
+            added = " ".join(one for one in self.config if one not in before.config)
+            removed = " ".join(one for one in before.config if one not in self.config)
+            edit = f"{added} in place of {removed}" if added and removed else added
+            found.append(f"the config, with {edit}" if edit else f"the config, without {removed}")
+        if build_of(self.engine) != build_of(before.engine):
+            found.append(f"the engine, from {before.engine} to {self.engine}")
+        return found + self.other_differences(before)
+
+    def other_differences(self, before: "Surroundings") -> list[str]:
+        """Those that running the earlier server again does not undo."""
+        found = {
+            f"the driver, from {before.driver} to {self.driver}": self.driver != before.driver,
+            f"the power limit, from {before.power_limit_w or 0:g} to {self.power_limit_w or 0:g} W": (
+                self.power_limit_w != before.power_limit_w
+            ),
+            "the model file": self.model != before.model,
+            "the drafter's file": self.drafter != before.drafter,
+        }
+        return [name for name, differs in found.items() if differs]
 
 
 class Comparison(_Frozen):
@@ -58,7 +93,7 @@ class Offer(_Frozen):
 class Night(_Frozen):
     run_id: int
     started_at: float
-    watched: str  # the same for nights of one config and one workload, which alone can be compared
+    watched: str  # the same for nights of one card and one workload, which alone can be compared
     status: Status
     surroundings: Surroundings
     argv: Argv  # in that engine's words
@@ -78,6 +113,7 @@ class Night(_Frozen):
 
     comparisons: tuple[Comparison, ...] = ()
     findings: tuple[Finding, ...] = ()
+    gains: tuple[str, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
     explanation: str = ""
     notes: tuple[str, ...] = ()

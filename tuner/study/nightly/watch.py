@@ -1,31 +1,29 @@
 """One night of one study: time the deployed config, prove it, judge it, and search with the time that is left."""
 
-import hashlib
-import json
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from tuner.core.errors import TunerError
-from tuner.core.history import Purpose, Study, build_of
+from tuner.core.history import Launch, Purpose
 from tuner.core.records import Card, Finding, Outcome
 from tuner.core.text import many
 from tuner.prove.compare import failure
 from tuner.prove.figures import figures
-from tuner.prove.goal import Launches
+from tuner.prove.goal import Goal, Launches
+from tuner.prove.quality import kv_quality
 from tuner.search.samplers import find_sampler
 from tuner.setup.progress import Consent, Watcher
-from tuner.setup.setup import Setup
 from tuner.setup.sizing import Prompts
-from tuner.store.store import Store
 from tuner.study.harness import Harness, harnessed, served
 from tuner.study.nightly import judge
 from tuner.study.nightly.compare import count_rounds, tokens_per_round
+from tuner.study.nightly.history import accepted_history, flag_lines, timed_launches, traffic_digest, watched_study
 from tuner.study.nightly.last_good import as_it_ran, pinned_image, pinned_program
-from tuner.study.nightly.night import NIGHTLY, Night, Offer, Status, Surroundings, nights
+from tuner.study.nightly.night import NIGHTLY, Night, Offer, Status, Surroundings
 from tuner.study.nightly.search import search_for_better
 from tuner.study.subject import ServerUnderTest
 
@@ -48,7 +46,10 @@ class Watched:
 
 def watch(server: ServerUnderTest, *, accept: bool, search: bool, watcher: Watcher, consent: Consent) -> Watched:
     find_sampler(server.settings.sampler)
-    with harnessed(server, NIGHTLY, watcher, consent, find_study=partial(_study, server), tolerant=True) as harness:
+    server = server.as_deployed()
+    with harnessed(
+        server, NIGHTLY, watcher, consent, find_study=partial(watched_study, server), tolerant=True
+    ) as harness:
         harness.tell(f"Watching {harness.study.name} on {harness.testbed.identity}.")
         night = _measured(server, harness, accept).having(notes=tuple(harness.notes))
         harness.conclusion |= night.model_dump(mode="json")  # an interrupted search must not lose the night
@@ -58,48 +59,40 @@ def watch(server: ServerUnderTest, *, accept: bool, search: bool, watcher: Watch
         return Watched(harness.study.name, harness.testbed.card, night)
 
 
-def _study(server: ServerUnderTest, store: Store, setup: Setup) -> Study:
-    """The study of the first night goes on, though a new model file or a redeployment would name another."""
-    settings = server.settings
-    what = [settings.source, settings.select] if settings.source else [setup.given_argv, settings.model]
-    key = f"nightly/{_digest(setup.card.name, setup.workload.digest, what)}"
-    name = settings.name or store.recall(key) or setup.name
-    if not settings.name:
-        store.remember(key, name)
-    return next((study for study in store.studies() if study.name == name), None) or store.open_study(name, setup.spec)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
 def _measured(server: ServerUnderTest, harness: Harness, accept: bool) -> Night:
     setup, testbed = harness.setup, harness.testbed
     night = _blank(server, harness)
-    history = judge.since_reference(nights(harness.store, harness.study), night.watched)
+    history = accepted_history(harness)
     if setup.lacking:
         if not history and not server.study:  # it has never run, so the fault may be a typing error
             raise setup.lacking
-        return _failed(night, history, [Finding(str(Outcome.REJECTED_FLAG), str(setup.lacking))])
+        return _failed(harness, night, history, [Finding(str(Outcome.REJECTED_FLAG), str(setup.lacking))])
     timing_s = min(TIMING_SHARE * harness.settings.budget, MAX_TIMING_S)
     until = testbed.now() + timing_s
-    past = [] if accept else [judge.Past(one, _timed(harness, one)) for one in judge.worth_loading(history)]
+    past = (
+        [] if accept else [judge.Past(one, timed_launches(harness.store, one)) for one in judge.worth_loading(history)]
+    )
     if sizing := past[0].night.sizing if past else None:  # so that every night answers the same
         prompts = setup.prompts(sizing)
     else:
         probe, sized = harness.size(timing_s / REFERENCE_ROUNDS, replies_s=REPLIES_S)
         if sized is None or probe.outcome != Outcome.OK:
-            return _failed(night, history, harness.findings([probe]))
+            return _failed(harness, night, history, harness.findings([probe]))
         prompts = sized
-    launches, control = _time(harness, _control(server, harness, past), prompts, past, until)
-    night = night.having(sizing=prompts.sizing, **_figures(served(launches)))
+    launches, control = _time(
+        harness, _control(server, harness, night, history) if past else None, prompts, past, until
+    )
+    night = night.having(
+        sizing=prompts.sizing, context_tokens=launches[0].context_tokens or None, **_figures(served(launches))
+    )
     if findings := harness.findings(launches):
-        return _failed(night, history, findings)
+        return _failed(harness, night, history, findings)
+    lossier = _lossier_cache(harness, past[0].launches[0]) if past else ()
     proof = harness.prove(prompts, until=harness.until, soak_share=SOAK_SHARE)
     harness.remarks += proof.all_notes
     night = night.having(depth=proof.depth, unchecked=proof.unchecked)
     if proof.findings:
-        return _failed(night, history, proof.findings)
+        return _failed(harness, night, history, proof.findings)
     if (rounds := len(_longest(past) or launches)) < judge.MIN_ROUNDS and not control:
         harness.remarks.append(
             f"The reference has only {many(rounds, 'round')}, so only large losses can show. "
@@ -107,7 +100,8 @@ def _measured(server: ServerUnderTest, harness: Harness, accept: bool) -> Night:
         )
     if not past:
         return night.having(status=Status.REFERENCE, explanation=_why_reference(night, history))
-    return night.having(**vars(judge.judge(night, served(launches), control, past, on_cpu=testbed.card.is_cpu)))
+    night = night.having(**vars(judge.judge(night, served(launches), control, past, on_cpu=testbed.card.is_cpu)))
+    return night.having(status=Status.REGRESSION, findings=night.findings + lossier) if lossier else night
 
 
 def _offer(harness: Harness) -> Offer | None:
@@ -127,13 +121,11 @@ def _offer(harness: Harness) -> Offer | None:
 
 
 def _blank(server: ServerUnderTest, harness: Harness) -> Night:
-    setup, testbed, settings = harness.setup, harness.testbed, harness.settings
+    setup, testbed = harness.setup, harness.testbed
     return Night(
         run_id=harness.run_id,
         started_at=time.time(),
-        watched=_digest(
-            setup.card.name, setup.given_argv, settings.model, dict(setup.env), setup.spec["workload"], settings.seed
-        ),
+        watched=traffic_digest(setup),
         status=Status.FAILED,
         surroundings=Surroundings(
             engine=testbed.identity,
@@ -141,6 +133,8 @@ def _blank(server: ServerUnderTest, harness: Harness) -> Night:
             power_limit_w=testbed.card.power_limit_w,
             model=setup.target.fingerprint,
             drafter=setup.drafter.fingerprint if setup.drafter else None,
+            flags=flag_lines(setup.given_argv),
+            env=dict(setup.env),
         ),
         argv=harness.config.argv,
         program=pinned_program(setup),
@@ -148,12 +142,14 @@ def _blank(server: ServerUnderTest, harness: Harness) -> Night:
     )
 
 
-def _control(server: ServerUnderTest, harness: Harness, past: Sequence[judge.Past]) -> Harness | None:
-    last = next((one.night for one in reversed(past) if one.night.is_good), None)
-    if last is None or build_of(last.engine) == build_of(harness.testbed.identity):
+def _control(server: ServerUnderTest, harness: Harness, night: Night, history: Sequence[Night]) -> Harness | None:
+    if not (wanted := judge.to_run_again(night, history)):
         return None
-    if not (found := as_it_ran(server, last, harness)):
-        harness.remarks.append(f"The last good engine, {last.engine}, is no longer at hand, so history stands for it.")
+    name, earlier = wanted
+    if not (found := as_it_ran(server, earlier, harness)):
+        harness.remarks.append(
+            f"{name.capitalize()}, on {earlier.engine}, is no longer at hand: history stands for it."
+        )
     return found
 
 
@@ -161,7 +157,11 @@ def _time(
     harness: Harness, control: Harness | None, prompts: Prompts, past: Sequence[judge.Past], until: float
 ) -> tuple[Launches, Launches]:
     """Tonight's launches, and those that the control served."""
-    longest = _longest(past)
+    longest, workload = _longest(past), prompts.workload
+    # A built-in workload may grow, and a round has to keep the prompts that it had on earlier nights.
+    prompts = Prompts(
+        replace(workload, confirm=workload.confirm[: workload.nightly_tasks]), prompts.sizing, harness.settings.seed
+    )
 
     def enough(ours: Launches, theirs: Launches) -> bool:
         if theirs and not failure(theirs):
@@ -171,7 +171,7 @@ def _time(
     rounds = MAX_ROUNDS if control else len(longest) or REFERENCE_ROUNDS
     ours, theirs = harness.time(control, prompts, rounds, until=until, enough=enough)
     if failed := failure(theirs):
-        harness.remarks.append(f"The last good engine no longer runs it, so history stands for it: {failed.message}")
+        harness.remarks.append(f"The earlier server no longer runs, so history stands for it: {failed.message}")
     return ours, () if failed else served(theirs)
 
 
@@ -179,23 +179,33 @@ def _longest(past: Sequence[judge.Past]) -> Launches:
     return max((one.launches for one in past if one.night.is_good), key=len, default=())
 
 
-def _timed(harness: Harness, night: Night) -> Launches:
-    launches = harness.store.launches(night.run_id, traces=True)
-    return served([one for one in launches if one.purpose == Purpose.CONFIRM and one.engine == night.engine])
+def _failed(harness: Harness, night: Night, history: Sequence[Night], findings: Sequence[Finding]) -> Night:
+    lost = judge.resource_findings(night, history[0], on_cpu=harness.testbed.card.is_cpu) if history else []
+    return night.having(findings=(*findings, *lost), explanation=judge.what_differs(night, history))
 
 
-def _failed(night: Night, history: Sequence[Night], findings: Sequence[Finding]) -> Night:
-    good = [one for one in history if one.is_good]
-    why = judge.what_differs(night.surroundings, good[-1].surroundings) if good else "It has no good night yet."
-    return night.having(findings=tuple(findings), explanation=why)
+def _lossier_cache(harness: Harness, reference: Launch) -> tuple[Finding, ...]:
+    """As in a study, a less precise type has to be measured, and within --max-quality-loss."""
+    base, limit = harness.setup.baseline, harness.settings.max_quality_loss
+    kv_type, accepted = (str(config.knobs["kv_type"]) for config in (harness.config, reference.config))
+    goal = Goal(kv_type=accepted, max_quality_loss=limit, bits=base.engine.kv_bits)
+    if limit is not None and not goal.precise_enough(kv_type):
+        model, types = harness.setup.target.fingerprint, [kv_type, accepted]
+        quality = kv_quality(
+            harness.runner, base, base.config, types, store=harness.store, model=model, until=harness.until
+        )
+        goal = replace(goal, quality=quality)
+    if goal.precise_enough(kv_type):
+        return ()
+    return (Finding("kv-quality", f"Its KV cache is {kv_type}, and was {accepted} at the reference."),)
 
 
 def _why_reference(night: Night, history: Sequence[Night]) -> str:
     if not history:
-        return "This is the first night of this config and workload. Later nights are held to it."
+        return "This is the first night of this server and workload. Later nights are held to it."
     return (
         f"Accepted in place of a reference that decoded {history[0].decode_tokens_per_s:,.1f} t/s. "
-        f"{judge.what_differs(night.surroundings, history[0].surroundings)}"
+        f"{judge.what_differs(night, history[:1])}"
     )
 
 
@@ -212,6 +222,5 @@ def _figures(launches: Launches) -> dict[str, Any]:
         "tokens_per_round": tokens_per_round(samples),
         "acceptance": found.acceptance,
         "peak_memory_mib": found.peak_memory_mib,
-        "context_tokens": found.context_tokens,
         "disturbed": any(launch.disturbance for launch in launches),
     }
