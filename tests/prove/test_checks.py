@@ -6,7 +6,8 @@ from tests.support.scripted import ScriptedEngine, when
 from tuner.core.history import Purpose
 from tuner.core.records import Request
 from tuner.describe.workloads import filler
-from tuner.prove.checks import fill, kv_quality, prove, within
+from tuner.prove.checks import fill, kv_quality, prove
+from tuner.prove.goal import Goal
 from tuner.store.store import Store
 
 FLAGS = "-c 2048 -ngl 99 --spec-type ngram-mod --spec-ngram-mod-n-max 4 --spec-ngram-mod-n-min 1"
@@ -145,8 +146,11 @@ class TestKvQuality:
         assert (f16.recall, q8.recall, q4.recall) == (1, 1, 0)
         assert {(one.reference, one.depth_tokens > 1400) for one in found.values()} == {("f16", True)}
         assert {launch.config.knobs["speculation"] for launch in launches} == {"none"}
-        assert within(f16, q8, 0) and not within(q8, f16, 0) and within(q8, f16, 0.001)
-        assert not within(q4, f16, 10)
+        allowed = [
+            [name for name in found if Goal(max_quality_loss=loss, quality=found).precise_enough(name)]
+            for loss in (0, 0.001, 10)
+        ]
+        assert allowed == [["f16"], ["f16", "q8_0"], ["f16", "q8_0"]]
         assert self.measured(engine, store, ["q4_0"]) == (found, [])
         assert self.measured(engine, store, ["f16"], model="another")[1]
 

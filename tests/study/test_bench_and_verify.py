@@ -5,6 +5,7 @@ from tests.support.scripted import when
 from tests.support.watching import FLAGS, Bench
 from tuner import api
 from tuner.core.errors import BadInput
+from tuner.deliver.report.bench import print_verify
 from tuner.deliver.report.document import study_document
 
 QUANTIZED = f"{FLAGS} -ctk q4_0 -ctv q4_0 -fa on"
@@ -68,6 +69,13 @@ def test_verify_passes_a_good_config_and_gives_its_speed_at_depth_and_when_empty
 def test_verify_finds(testbed, fault, kind):
     testbed.engine.follow(when({}, fault=fault))
     assert [finding.kind for finding in verify(testbed).findings] == [kind]
+
+
+@pytest.mark.parametrize(("mib", "last_line"), [(64, "Passed"), (2**30, "No finding, but"), (-1, "No finding, but")])
+def test_a_prompt_cache_that_may_outgrow_the_host_is_no_pass(testbed, capsys, mib, last_line):
+    print_verify(found := verify(testbed, f"{FLAGS} --cache-ram {mib}", "40s"))
+    assert capsys.readouterr().out.splitlines()[-1].startswith(last_line)
+    assert any("past the host's memory" in note for note in found.notes) == (mib != 64)
 
 
 def test_verify_holds_a_config_to_the_context_that_is_needed(testbed):

@@ -1,6 +1,5 @@
 """Depth, soak and output under speculation, in as few launches as will do."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -12,8 +11,9 @@ from tuner.measure.runner import Runner, Session
 from tuner.prove import drift
 from tuner.prove.depth import prove_depth
 from tuner.prove.pace import Pace
+from tuner.prove.prompt_cache import prompt_cache_mib
 from tuner.prove.proof import Check, Proof
-from tuner.prove.quality import kv_quality, within
+from tuner.prove.quality import kv_quality
 from tuner.prove.soak import reprocessed_prefix, soak
 from tuner.prove.steadiness import (
     MIN_REQUESTS,
@@ -25,7 +25,7 @@ from tuner.prove.steadiness import (
     unsteady_speed,
 )
 
-__all__ = ["fill", "kv_quality", "prove", "reprocessed_prefix", "within"]
+__all__ = ["fill", "kv_quality", "prove", "reprocessed_prefix"]
 
 TEXTS_SHARE = 0.08  # of the time, for greedy texts under speculation
 PLAIN_COST = 2  # checking those takes this many times as long as writing them did
@@ -33,7 +33,6 @@ MAX_OUTPUT_SHARE = 0.5  # beyond it that check is left out, since depth matters 
 MAX_FILL_SHARE = 0.65  # of what the soak and the fill have between them
 FILL_SLOWDOWN = 2  # of a whole fill, against short prompts
 MIN_REPLIES_FOR_BAD_OUTPUT = 5  # of fewer, most may loop by chance
-DEFAULT_PROMPT_CACHE_MIB = 8192
 
 
 @dataclass
@@ -89,7 +88,7 @@ def prove(
     if failed := _failure(launch, progress):
         return failed
     output = _output(runner, base, config, progress.texts, until) if speculates else Proof()
-    return progress.depth + output + _steadiness(runner, base, config, tasks, progress, until, soak_s)
+    return progress.depth + output + _steadiness(runner, config, tasks, progress, until, soak_s)
 
 
 def fill(runner: Runner, config: Config, *, until: float) -> Proof:
@@ -142,17 +141,11 @@ def _output(runner: Runner, base: Baseline, config: Config, texts: Sequence[drif
 
 
 def _steadiness(
-    runner: Runner,
-    base: Baseline,
-    config: Config,
-    tasks: Sequence[Task],
-    progress: _Progress,
-    until: float,
-    soak_s: float,
+    runner: Runner, config: Config, tasks: Sequence[Task], progress: _Progress, until: float, soak_s: float
 ) -> Proof:
     """A symptom is looked for again on a fresh launch, with the prompts in another order, before it counts."""
     on_cpu, now = runner.testbed.card.is_cpu, runner.testbed.now
-    cache_mib = _prompt_cache_mib(base, config) if on_cpu else 0
+    cache_mib = prompt_cache_mib(config) if on_cpu else 0
     first, second = progress.soaked, Soak()
     series = slowness(first)
     proof = Proof(notes=tuple(filter(None, [reprocessed_prefix(first.samples)])))
@@ -190,9 +183,3 @@ def _steadiness(
     if memory and retaken and not growing_memory(second.samples, cache_mib):
         return proof + Proof.without(Check.STEADY_SPEED, why=f"{memory.message} {doubt}")
     return proof + Proof((memory,) if memory else ())
-
-
-def _prompt_cache_mib(base: Baseline, config: Config) -> float:
-    """The server keeps earlier prompts in host memory up to this size. Below 0 it has no limit."""
-    mib = float(base.engine.split(config.argv).value("--cache-ram") or DEFAULT_PROMPT_CACHE_MIB)
-    return math.inf if mib < 0 else mib

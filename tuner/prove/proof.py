@@ -14,6 +14,7 @@ class Check(StrEnum):
     STEADY_SPEED = "steady-speed"
     OUTPUT = "output"
     KV_QUALITY = "kv-quality"
+    PROMPT_CACHE = "prompt-cache"
 
 
 @dataclass(frozen=True)

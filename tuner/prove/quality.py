@@ -11,6 +11,7 @@ from tuner.core.records import Config, Finding, Outcome
 from tuner.describe.knobs import Baseline
 from tuner.measure.runner import Runner, Session
 from tuner.measure.server import Server
+from tuner.prove.goal import Goal
 from tuner.prove.long_prompt import Clock, Ids, Template, filler_of, read_in, story_of
 from tuner.prove.pace import Pace
 from tuner.prove.proof import Check, Proof, Quality
@@ -24,7 +25,6 @@ FACT_SPACING_TOKENS, FACT_SPACING_SHARE = 40, 0.12  # ever sparser, so that a te
 READING_SHARE = 0.55  # of a launch's time; the questions get the rest
 REFERENCE_SHARE = 0.8  # of an equal share of the time, since a quantized cache is slower
 MIN_PROBABILITY = 1e-6
-RECALL_SLACK = 0.25  # a fact or two out of twelve come and go with rounding
 REMEASURE_TIME_FACTOR = 4  # a test that time cut short is taken again once there is this much more
 COLOURS = ("amber", "crimson", "silver", "violet", "green", "ivory", "copper", "indigo")
 THINGS = ("falcon", "harbour", "lantern", "meadow", "anchor", "walnut", "glacier", "violin", "otter")
@@ -77,7 +77,8 @@ def prove_cache(
     if own is None or own.reference == kv_type:
         why = "no more precise type fits" if own else "there was no time or no room"
         return Proof.without(Check.KV_QUALITY, why=f"The quality of the {kv_type} cache was not measured: {why}."), own
-    if max_loss is None or within(own, found[own.reference], max_loss):
+    goal = Goal(kv_type=own.reference, max_quality_loss=max_loss, quality=found, bits=base.engine.kv_bits)
+    if max_loss is None or goal.precise_enough(kv_type):
         return Proof(), own
     message = (
         f"Against {own.reference}, the {kv_type} cache diverges by {own.divergence:.4f} nats and recalls "
@@ -109,11 +110,6 @@ def _recalled_or_measured(
             if model:
                 store.remember(key, remembered)
     return {one["kv_type"]: Quality(**one) for one in best["qualities"]} if best else {}
-
-
-def within(quality: Quality, own: Quality, max_loss: float) -> bool:
-    """`max_loss` is in nats of divergence, over that of the user's own type."""
-    return quality.divergence <= own.divergence + max_loss and quality.recall >= own.recall - RECALL_SLACK
 
 
 def divergence(reference: Mapping[int, float], other: Mapping[int, float]) -> float:

@@ -7,15 +7,18 @@ from functools import partial
 from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Purpose, Study
 from tuner.core.records import Finding, Outcome
+from tuner.machine.host import HostGpu
 from tuner.measure.runner import Runner, Session
 from tuner.measure.server import Testbed
 from tuner.prove import checks
 from tuner.prove.compare import compare, failure
 from tuner.prove.figures import figures
 from tuner.prove.goal import Launches
-from tuner.prove.proof import Proof
+from tuner.prove.prompt_cache import prompt_cache_overrun
+from tuner.prove.proof import Check, Proof
 from tuner.prove.soak import SOAK_TASKS
 from tuner.setup.budget import launch_allowance_s
+from tuner.setup.engines import launcher_kind
 from tuner.setup.prepare import prepared
 from tuner.setup.progress import Consent, Progress, Watcher, label
 from tuner.setup.setup import Setup
@@ -30,10 +33,18 @@ MAX_SOAK_S = 90
 
 class Harness:
     def __init__(
-        self, setup: Setup, testbed: Testbed, store: Store, study: Study, kind: str, watcher: Watcher, stack: ExitStack
+        self,
+        server: ServerUnderTest,
+        setup: Setup,
+        testbed: Testbed,
+        store: Store,
+        study: Study,
+        kind: str,
+        watcher: Watcher,
+        stack: ExitStack,
     ) -> None:
         self.setup, self.testbed, self.store, self.study, self.watcher = setup, testbed, store, study, watcher
-        self.settings, self.config = setup.settings, setup.baseline.config
+        self.server, self.settings, self.config = server, setup.settings, setup.baseline.config
         self.until = testbed.now() + setup.settings.budget
         self.remarks: list[str] = []
         running = store.running(study, kind, testbed.identity, testbed.card, setup.info)
@@ -47,7 +58,7 @@ class Harness:
         """Another command or engine on the same card, with a run of its own."""
         preparing = prepared(other.settings, consent, self.tell, other.deployment, beside=self.testbed.card)
         setup, testbed = self._stack.enter_context(preparing)
-        return Harness(setup, testbed, self.store, self.study, f"{self._kind}-other", self.watcher, self._stack)
+        return Harness(other, setup, testbed, self.store, self.study, f"{self._kind}-other", self.watcher, self._stack)
 
     @property
     def notes(self) -> list[str]:
@@ -116,7 +127,11 @@ class Harness:
         self.tell("Soaking it, filling its context and checking its output.", "prove")
         tasks = prompts.soak(self.settings.seed + 1, SOAK_TASKS)
         soak_s = min(soak_share * self.settings.budget, MAX_SOAK_S)
-        return checks.prove(self.runner, self.setup.baseline, self.config, tasks, until=until, soak_s=soak_s)
+        proof = checks.prove(self.runner, self.setup.baseline, self.config, tasks, until=until, soak_s=soak_s)
+        server_mib = proof.depth.peak_memory_mib if proof.depth and self.testbed.card.is_cpu else 0
+        overrun = prompt_cache_overrun(self.config, HostGpu().card.total_mib, server_mib)
+        is_local = launcher_kind(self.settings, self.server.deployment) != "kubernetes"
+        return proof + Proof.without(Check.PROMPT_CACHE, why=overrun) if overrun and is_local else proof
 
     def findings(self, launches: Launches) -> tuple[Finding, ...]:
         """Why these launches of it will not do."""
@@ -148,7 +163,7 @@ def harnessed(
             prepared(server.settings, consent, say, server.deployment, store=store, tolerant=tolerant)
         )
         prune_logs()
-        yield Harness(setup, testbed, store, server.study or find_study(store, setup), kind, watcher, stack)
+        yield Harness(server, setup, testbed, store, server.study or find_study(store, setup), kind, watcher, stack)
 
 
 def served(launches: Sequence[Launch]) -> list[Launch]:

@@ -80,7 +80,9 @@ def test_an_edited_server_is_held_to_the_accepted_one(testbed, written):
 def test_a_stored_study_is_watched_as_it_is_deployed_and_an_applied_gain_is_reported(testbed):
     testbed.engine.follow(when({"--ubatch-size": 256}, round_ms=10))
     space = write_space(testbed.folder / "space.yaml", speculation=["none"], ubatch=[256])
-    options = testbed.options(name="mine", space=str(space), sampler="grid", budget="1m", **deployed(testbed, "-c 1024 -ngl 99"))
+    options = testbed.options(
+        name="mine", space=str(space), sampler="grid", budget="1m", **deployed(testbed, "-c 1024 -ngl 99")
+    )
     assert "256" in api.optimize(api.load_settings(options=options)).recommended.config.argv
 
     def by_name():

@@ -33,6 +33,7 @@ CHECK_NAMES = {
     Check.IMAGE: "a large image",
     Check.STEADY_SPEED: "steady speed",
     Check.OUTPUT: "the output under speculation",
+    Check.PROMPT_CACHE: "a full prompt cache, which the host cannot hold",
     Check.KV_QUALITY: "the quality of the KV cache",
 }
 OUTCOMES = {

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from tuner.core.errors import TunerError
 from tuner.core.history import build_of
-from tuner.measure.server import Testbed
 from tuner.setup import engines
 from tuner.setup.setup import Setup
 from tuner.study.harness import Harness
@@ -23,17 +22,17 @@ def pinned_program(setup: Setup) -> tuple[str, ...]:
     return (*prefix, os.path.realpath(found) if found else last)
 
 
-def pinned_image(server: ServerUnderTest, setup: Setup, testbed: Testbed) -> str | None:
+def pinned_image(harness: Harness) -> str | None:
     """Docker knows an image by its id alone; a cluster needs its repository too."""
-    if not setup.image:
-        return None
-    if engines.launcher_kind(server.settings, server.deployment) == "docker":
-        return build_of(testbed.identity)
-    return f"{setup.image.partition('@')[0]}@{build_of(testbed.identity)}"
+    image, build = harness.setup.image, build_of(harness.testbed.identity)
+    if engines.launcher_kind(harness.server.settings, harness.server.deployment) == "docker":
+        return image and build
+    return image and f"{image.partition('@')[0]}@{build}"
 
 
-def as_it_ran(server: ServerUnderTest, night: Night, harness: Harness) -> Harness | None:
+def as_it_ran(night: Night, harness: Harness) -> Harness | None:
     """None where its engine is gone, or another build has taken its place. Nothing is downloaded for it."""
+    server = harness.server
     launcher = "process" if night.program else server.settings.launcher
     named = {"binary": None, "engine": None, "image": night.image, "launcher": launcher, "model": None, "draft": None}
     deployment = server.deployment.with_config(night.argv)

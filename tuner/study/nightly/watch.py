@@ -51,7 +51,7 @@ def watch(server: ServerUnderTest, *, accept: bool, search: bool, watcher: Watch
         server, NIGHTLY, watcher, consent, find_study=partial(watched_study, server), tolerant=True
     ) as harness:
         harness.tell(f"Watching {harness.study.name} on {harness.testbed.identity}.")
-        night = _measured(server, harness, accept).having(notes=tuple(harness.notes))
+        night = _measured(harness, accept).having(notes=tuple(harness.notes))
         harness.conclusion |= night.model_dump(mode="json")  # an interrupted search must not lose the night
         if search and not harness.setup.lacking:
             night = night.having(offer=_offer(harness), notes=tuple(harness.notes))
@@ -59,12 +59,12 @@ def watch(server: ServerUnderTest, *, accept: bool, search: bool, watcher: Watch
         return Watched(harness.study.name, harness.testbed.card, night)
 
 
-def _measured(server: ServerUnderTest, harness: Harness, accept: bool) -> Night:
+def _measured(harness: Harness, accept: bool) -> Night:
     setup, testbed = harness.setup, harness.testbed
-    night = _blank(server, harness)
+    night = _blank(harness)
     history = accepted_history(harness)
     if setup.lacking:
-        if not history and not server.study:  # it has never run, so the fault may be a typing error
+        if not history and not harness.server.study:  # it has never run, so the fault may be a typing error
             raise setup.lacking
         return _failed(harness, night, history, [Finding(str(Outcome.REJECTED_FLAG), str(setup.lacking))])
     timing_s = min(TIMING_SHARE * harness.settings.budget, MAX_TIMING_S)
@@ -79,9 +79,7 @@ def _measured(server: ServerUnderTest, harness: Harness, accept: bool) -> Night:
         if sized is None or probe.outcome != Outcome.OK:
             return _failed(harness, night, history, harness.findings([probe]))
         prompts = sized
-    launches, control = _time(
-        harness, _control(server, harness, night, history) if past else None, prompts, past, until
-    )
+    launches, control = _time(harness, _control(harness, night, history) if past else None, prompts, past, until)
     night = night.having(
         sizing=prompts.sizing, context_tokens=launches[0].context_tokens or None, **_figures(served(launches))
     )
@@ -120,7 +118,7 @@ def _offer(harness: Harness) -> Offer | None:
     return offer
 
 
-def _blank(server: ServerUnderTest, harness: Harness) -> Night:
+def _blank(harness: Harness) -> Night:
     setup, testbed = harness.setup, harness.testbed
     return Night(
         run_id=harness.run_id,
@@ -138,15 +136,15 @@ def _blank(server: ServerUnderTest, harness: Harness) -> Night:
         ),
         argv=harness.config.argv,
         program=pinned_program(setup),
-        image=pinned_image(server, setup, testbed),
+        image=pinned_image(harness),
     )
 
 
-def _control(server: ServerUnderTest, harness: Harness, night: Night, history: Sequence[Night]) -> Harness | None:
+def _control(harness: Harness, night: Night, history: Sequence[Night]) -> Harness | None:
     if not (wanted := judge.to_run_again(night, history)):
         return None
     name, earlier = wanted
-    if not (found := as_it_ran(server, earlier, harness)):
+    if not (found := as_it_ran(earlier, harness)):
         harness.remarks.append(
             f"{name.capitalize()}, on {earlier.engine}, is no longer at hand: history stands for it."
         )
