@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.scripted import ScriptedEngine, when
 from tuner.core.history import Purpose
-from tuner.core.records import Request
+from tuner.core.records import Load, Request
 from tuner.describe.workloads import filler
 from tuner.prove.checks import fill, kv_quality, prove
 from tuner.prove.goal import Goal
@@ -73,6 +73,17 @@ def test_a_slow_spell_that_does_not_come_back_is_no_finding_and_no_pass(tmp_path
     proof, _ = proved(tmp_path, "cycles-once", on_cpu=on_cpu)
     assert proof.findings == ()
     assert "A second soak did not bear that out." in proof.unchecked[0].message
+
+
+@pytest.mark.parametrize(("seconds", "unchecked"), [(AMPLE_S, False), (30, True)])
+def test_every_busy_slot_is_filled_or_that_is_left_unchecked(tmp_path, seconds, unchecked):
+    runner, base = ScriptedEngine(tmp_path, SLOW).runner("-c 2048 -ngl 99 -np 4")
+    proof = prove(runner, base, base.config, TASKS, until=seconds, load=Load(3))
+    assert (kinds(proof), "load" in left(proof)) == ([], unchecked)
+    assert runner.testbed.now() <= 1.1 * seconds
+    if not unchecked:
+        assert runner.launches[0].load == Load(3)
+        assert [one.kind for one in runner.launches[0].samples].count("slots") == 3
 
 
 def test_a_long_soak_serves_few_prompts_again_and_again(tmp_path):

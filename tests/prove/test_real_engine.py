@@ -12,7 +12,8 @@ import pytest
 
 from tests.support.scripted import lab_for
 from tuner.core.history import Purpose
-from tuner.core.records import Request
+from tuner.core.records import Load, Request
+from tuner.describe.workloads import prose
 from tuner.prove import drift
 from tuner.prove.checks import fill, kv_quality, prove
 from tuner.store.store import Store
@@ -68,6 +69,22 @@ def test_a_server_that_runs_at_half_speed_again_and_again_does_not_pass(lab_with
     tasks = [(Request(f"{n}", "chat", ({"role": "user", "content": f"Story {n}."},), 6),) for n in range(18)]
     proof = prove(runner, base, base.config, tasks, until=runner.testbed.now() + AMPLE_S)
     assert any("Speed comes and goes" in one.message for one in (*proof.findings, *proof.unchecked))
+
+
+@pytest.mark.parametrize(
+    ("slots", "characters", "found"),
+    [("-c 1024 -np 2", 900, []), ("-c 512 -np 2 -kvu", 300, []), ("-c 512 -np 2 -kvu", 1200, ["overloaded"])],
+    ids=["a cache each", "a shared cache with room", "a shared cache that holds one"],
+)
+def test_a_config_is_proved_with_all_its_users_at_once(lab_with, engine_v1, toys, slots, characters, found):
+    runner, base = lab_with(toys / "toy-dense.gguf", slots, engine_v1)
+    tasks = [(Request(f"{n}", "chat", ({"role": "user", "content": prose(characters)[n:]},), 8),) for n in range(2)]
+    proof = prove(runner, base, base.config, tasks, until=runner.testbed.now() + AMPLE_S, load=Load(2))
+    assert [finding.kind for finding in proof.findings] == found
+    if not found:
+        together = [one.reply for one in runner.launches[0].samples if one.kind == "slots"]
+        pool = int(slots.split()[1])
+        assert 0.8 * pool < sum(one.prompt_tokens + one.cached_tokens for one in together) < pool
 
 
 def compared(runner, base, monkeypatch):

@@ -1,12 +1,13 @@
-"""Depth, soak and output under speculation, in as few launches as will do."""
+"""Depth, load, soak and output under speculation, in as few launches as will do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
 
 from tuner.core.history import Launch, Purpose
-from tuner.core.records import Config, Finding, Outcome, Task
+from tuner.core.records import ONE_USER, Config, Finding, Load, Outcome, Task
 from tuner.describe.knobs import Baseline, chain
+from tuner.describe.slots import Slots
 from tuner.measure.runner import Runner, Session
 from tuner.prove import drift
 from tuner.prove.depth import prove_depth
@@ -24,6 +25,7 @@ from tuner.prove.steadiness import (
     unexplained,
     unsteady_speed,
 )
+from tuner.prove.under_load import busy_slots, fill_slots, share_tokens, soak_under
 
 __all__ = ["fill", "kv_quality", "prove", "reprocessed_prefix"]
 
@@ -31,6 +33,7 @@ TEXTS_SHARE = 0.08  # of the time, for greedy texts under speculation
 PLAIN_COST = 2  # checking those takes this many times as long as writing them did
 MAX_OUTPUT_SHARE = 0.5  # beyond it that check is left out, since depth matters more
 MAX_FILL_SHARE = 0.65  # of what the soak and the fill have between them
+LOAD_SHARE = 0.4  # of the soak, at most. Steady speed is judged on the rest, where no request slows another
 FILL_SLOWDOWN = 2  # of a whole fill, against short prompts
 MIN_REPLIES_FOR_BAD_OUTPUT = 5  # of fewer, most may loop by chance
 
@@ -43,11 +46,18 @@ class _Progress:
     startup_s: float = 0.0  # loading and warming up
     texts: list[drift.Text] = field(default_factory=list)
     soaked: Soak = field(default_factory=Soak)
-    depth: Proof = field(default_factory=Proof)
+    proved: Proof = field(default_factory=Proof)
 
 
 def prove(
-    runner: Runner, base: Baseline, config: Config, tasks: Sequence[Task], *, until: float, soak_s: float = 0
+    runner: Runner,
+    base: Baseline,
+    config: Config,
+    tasks: Sequence[Task],
+    *,
+    until: float,
+    load: Load = ONE_USER,
+    soak_s: float = 0,
 ) -> Proof:
     """Stages shrink to end by `until`, on the testbed's clock. The proof says what that left unchecked.
 
@@ -57,7 +67,9 @@ def prove(
     speculates = bool(chain(config.knobs["speculation"]))
     if now() >= until:
         why = "There was no time to fill the context, to soak the config or to check its output."
-        return Proof.without(Check.CONTEXT, Check.STEADY_SPEED, *[Check.OUTPUT] * speculates, why=why)
+        return Proof.without(
+            Check.CONTEXT, Check.STEADY_SPEED, *[Check.OUTPUT] * speculates, *[Check.LOAD] * (load != ONE_USER), why=why
+        )
     progress = _Progress()
 
     def work(session: Session) -> None:
@@ -69,26 +81,32 @@ def prove(
         if speculates and least_s < MAX_OUTPUT_SHARE * (until - started):
             progress.texts = drift.write_texts(session, now, started + TEXTS_SHARE * (until - started))
             end -= progress.startup_s + PLAIN_COST * (now() - started)
-        soak_from = now()
+        soak_from, startup = now(), session.server.startup
+        share = share_tokens(Slots.read(base.engine.split(config.argv)), load, startup)
 
         def soak_until() -> float:
-            fill_s = FILL_SLOWDOWN * Pace.of(session.samples).seconds(session.server.startup.context_tokens, 200)
+            tokens = startup.context_tokens + share * busy_slots(load, startup)
+            fill_s = FILL_SLOWDOWN * Pace.of(session.samples).seconds(tokens, 200)
             return end - min(fill_s, MAX_FILL_SHARE * (end - soak_from))
 
         def enough(soaked: Soak) -> bool:
             return soaked.busy_s >= soak_s or bool(unsteady_speed([one.own for one in slowness(soaked)]))
 
+        if load != ONE_USER:
+            progress.proved += soak_under(session, tasks, load, now, now() + LOAD_SHARE * (soak_until() - now()))
         progress.soaked = soak(session, tasks, now, soak_until, enough)
         if not session.will_be_retaken:
             progress.stage = "depth"
-            progress.depth = prove_depth(session, now, end)
+            progress.proved += prove_depth(session, now, end)
+            progress.stage = "slots"
+            progress.proved += fill_slots(session, load, share, now, end) if share else Proof()
         progress.stage = "done"
 
     launch = runner.measure(config, Purpose.PROVE, work)
     if failed := _failure(launch, progress):
         return failed
     output = _output(runner, base, config, progress.texts, until) if speculates else Proof()
-    return progress.depth + output + _steadiness(runner, config, tasks, progress, until, soak_s)
+    return progress.proved + output + _steadiness(runner, config, tasks, progress, until, soak_s)
 
 
 def fill(runner: Runner, config: Config, *, until: float) -> Proof:
@@ -99,10 +117,10 @@ def fill(runner: Runner, config: Config, *, until: float) -> Proof:
 
     def work(session: Session) -> None:
         progress.stage = "depth"
-        progress.depth = prove_depth(session, runner.testbed.now, until)
+        progress.proved = prove_depth(session, runner.testbed.now, until)
         progress.stage = "done"
 
-    return _failure(runner.measure(config, Purpose.PROVE, work), progress) or progress.depth
+    return _failure(runner.measure(config, Purpose.PROVE, work), progress) or progress.proved
 
 
 def _startup_s(session: Session) -> float:
@@ -119,6 +137,8 @@ def _failure(launch: Launch, progress: _Progress) -> Proof | None:
             f"It failed after {reached:,} of {launch.context_tokens:,} tokens ({launch.outcome}). {launch.message}"
         )
         return Proof(findings=(Finding("depth", message),))
+    if progress.stage == "slots":
+        return Proof((Finding("depth", f"{launch.message} ({launch.outcome})"),))
     few_replies = sum(sample.timed for sample in launch.samples) < MIN_REPLIES_FOR_BAD_OUTPUT
     if launch.outcome == Outcome.BAD_OUTPUT and progress.stage == "done" and few_replies:
         return None

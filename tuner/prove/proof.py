@@ -11,6 +11,7 @@ class Check(StrEnum):
 
     CONTEXT = "context"
     IMAGE = "image"
+    LOAD = "load"
     STEADY_SPEED = "steady-speed"
     OUTPUT = "output"
     KV_QUALITY = "kv-quality"

@@ -37,11 +37,11 @@ def soak(
             if now() >= until() or session.will_be_retaken:
                 return soaked
             pace = Pace.of(session.samples)
-            shortened = tuple(_shortened(request, pace, total_s / FULL_REQUESTS / 3, lap) for request in task)
-            cost_s = pace.seconds(_prompt_tokens(task[-1]), sum(request.max_tokens for request in shortened))
+            cut = shortened(task, pace, total_s / FULL_REQUESTS / 3, lap)
+            cost_s = pace.seconds(prompt_tokens(task[-1]), sum(request.max_tokens for request in cut))
             if cost_s <= min(until() - now(), MAX_TASK_SHARE * total_s):
                 waited_s = session.server.cpu_wait_s()
-                samples = session.run(shortened)
+                samples = session.run(cut)
                 soaked.samples += samples
                 soaked.cpu_waits_s += [max(session.server.cpu_wait_s() - waited_s, 0)] * len(samples)
             if len(soaked.samples) >= look_at:
@@ -53,9 +53,16 @@ def soak(
     return soaked
 
 
-def _shortened(request: Request, pace: Pace, decode_s: float, lap: int) -> Request:
-    max_tokens = pace.output_tokens(decode_s, MIN_REPLY_TOKENS, request.max_tokens)
-    return replace(request, max_tokens=max_tokens, seed=request.seed and request.seed + lap)
+def shortened(task: Task, pace: Pace, reply_s: float, lap: int = 0) -> Task:
+    """With replies that take about that long, and with other seeds in each lap."""
+    return tuple(
+        replace(
+            request,
+            max_tokens=pace.output_tokens(reply_s, MIN_REPLY_TOKENS, request.max_tokens),
+            seed=request.seed and request.seed + lap,
+        )
+        for request in task
+    )
 
 
 def reprocessed_prefix(samples: Sequence[Sample]) -> str:
@@ -76,5 +83,5 @@ def reprocessed_prefix(samples: Sequence[Sample]) -> str:
     )
 
 
-def _prompt_tokens(request: Request) -> float:
+def prompt_tokens(request: Request) -> float:
     return len(json.dumps([request.messages, request.fields], ensure_ascii=False)) / CHARACTERS_PER_TOKEN

@@ -88,8 +88,8 @@ class Concluding:
             return requirements
         self._measure_quality({requirements.kv_type, *tried}, self._deadline(QUALITY_FIRST_SHARE))
         quality = self._result.quality
-        own = quality.get(requirements.kv_type)
-        accepted = {name for name, one in quality.items() if own and checks.within(one, own, limit)}
+        goal = Goal(0, requirements.kv_type, limit, quality, self._base.engine.kv_bits)
+        accepted = set(filter(goal.precise_enough, quality))
         return replace(requirements, lossier_types=frozenset(accepted))
 
     def _confirm(self, entrants: dict[Config, Launch]) -> dict[Config, Launches]:

@@ -31,6 +31,7 @@ NIGHTS_LISTED = 14
 CHECK_NAMES = {
     Check.CONTEXT: "the full context",
     Check.IMAGE: "a large image",
+    Check.LOAD: "the full load",
     Check.STEADY_SPEED: "steady speed",
     Check.OUTPUT: "the output under speculation",
     Check.PROMPT_CACHE: "a full prompt cache, which the host cannot hold",
