@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count
 from random import Random
+from statistics import fmean, mode
 
 from tuner.core.history import Sample
 from tuner.core.records import Request, Task
@@ -19,8 +20,7 @@ FULL_REQUESTS = 36  # where there is time
 LOOK_AGAIN = 1.2  # times as many requests as at the last look
 MIN_REPLY_TOKENS = 24
 MAX_TASK_SHARE = 1 / 3  # of the soak's time, so that one long session does not take it all
-MIN_REUSED_SHARE = 0.5
-MIN_PREFIX_TOKENS = 256  # a hybrid resumes from a checkpoint, which may lie some hundred tokens back
+MIN_REREAD_TOKENS = 128  # a hybrid resumes from a checkpoint, which may lie some hundred tokens back
 
 
 def soak(
@@ -66,20 +66,16 @@ def shortened(task: Task, pace: Pace, reply_s: float, lap: int = 0) -> Task:
 
 
 def reprocessed_prefix(samples: Sequence[Sample]) -> str:
-    """A remark if most later turns of a session read its history again, or nothing. Give one launch's samples."""
-    turns = [
-        (history, sample.reply.cached_tokens)
-        for before, sample in pairwise(samples)
-        if sample.continues
-        and sample.reply.prompt_ids
-        and (history := before.reply.prompt_tokens + before.reply.cached_tokens) >= MIN_PREFIX_TOKENS
-    ]
-    lost = [history - cached for history, cached in turns if cached < MIN_REUSED_SHARE * history]
+    """A remark if most later turns of a session read its history again, or nothing."""
+    turns = [one for one in samples if one.continues and one.reply.prompt_ids]
+    lost = [one for one in turns if one.reread_tokens > max(one.reply.cached_tokens, MIN_REREAD_TOKENS)]
     if 2 * len(lost) <= len(turns):
         return ""
+    cause = mode(one.reread_cause for one in lost)
     return (
         f"In {len(lost)} of {len(turns)} later turns the server read the session's history again "
-        f"({sum(lost) // len(lost):,} tokens a turn). Look at --ctx-checkpoints, --swa-full and the chat template."
+        f"({fmean(one.reread_tokens for one in lost):,.0f} tokens a turn){cause and ': '}{cause}. "
+        "Check --cache-ram, --ctx-checkpoints, --swa-full and the chat template."
     )
 
 

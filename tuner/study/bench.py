@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 
 from tuner.core.errors import BadInput
 from tuner.core.paths import at_home
-from tuner.core.records import Card, Config, Finding, Outcome
+from tuner.core.records import ONE_USER, Card, Config, Finding, Load, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deployments import read_command
@@ -54,6 +54,7 @@ class Assessment:
     decode_speedup: Interval | None = None  # these two, like the row's speedup, are of `own` over `other`
     prefill_speedup: Interval | None = None
     unchecked: tuple[Unchecked, ...] = ()
+    load: Load = ONE_USER
 
 
 def bench(
@@ -168,4 +169,5 @@ def _assessed(own: Harness, ours: Launches, other: Harness | None, theirs: Launc
         measured(other, theirs, None) if other else None,
         paired(ours, theirs, decode_speedup),
         paired(ours, theirs, prefill_speedup),
+        load=own.setup.load,
     )

@@ -12,7 +12,7 @@ from tuner.measure.runner import Runner, Session
 from tuner.measure.server import Testbed
 from tuner.prove import checks
 from tuner.prove.compare import compare, failure
-from tuner.prove.figures import figures
+from tuner.prove.figures import broken_slos, figures
 from tuner.prove.goal import Launches
 from tuner.prove.prompt_cache import prompt_cache_overrun
 from tuner.prove.proof import Check, Proof
@@ -85,8 +85,8 @@ class Harness:
                     "Give shorter prompts, or a command with a larger context.",
                 )
             found.append(prompts)
-            for task in prompts.search() if timed else ():
-                session.run(task)
+            if timed:
+                session.serve(prompts.search(), prompts.load)
 
         launch = self.runner.measure(self.config, Purpose.CONFIRM if timed else Purpose.SIZING, work)
         return launch, found[-1] if found else None
@@ -125,9 +125,12 @@ class Harness:
     def prove(self, prompts: Prompts, *, until: float, soak_share: float) -> Proof:
         """`soak_share` is of the budget: slow spells that come by the clock need time to show."""
         self.tell("Soaking it, filling its context and checking its output.", "prove")
-        tasks = prompts.soak(self.settings.seed + 1, SOAK_TASKS)
+        load = self.setup.load
+        tasks = prompts.soak(self.settings.seed + 1, max(SOAK_TASKS, load.concurrency or 0))
         soak_s = min(soak_share * self.settings.budget, MAX_SOAK_S)
-        proof = checks.prove(self.runner, self.setup.baseline, self.config, tasks, until=until, soak_s=soak_s)
+        proof = checks.prove(
+            self.runner, self.setup.baseline, self.config, tasks, until=until, load=load, soak_s=soak_s
+        )
         server_mib = proof.depth.peak_memory_mib if proof.depth and self.testbed.card.is_cpu else 0
         overrun = prompt_cache_overrun(self.config, HostGpu().card.total_mib, server_mib)
         is_local = launcher_kind(self.settings, self.server.deployment) != "kubernetes"
@@ -135,13 +138,17 @@ class Harness:
 
     def findings(self, launches: Launches) -> tuple[Finding, ...]:
         """Why these launches of it will not do."""
-        if failed := failure(launches) or (None if served(launches) or not launches else launches[-1]):
+        if not launches:
+            return ()
+        if failed := failure(launches) or (None if served(launches) else launches[-1]):
             if failed.outcome == Outcome.OK:
                 return (Finding("context", "It served none of the workload's prompts."),)
             return (Finding(str(failed.outcome), f"{failed.message} Log: {failed.log_path}"),)
-        needed = self.settings.min_context or 0
-        small = [launch.context_tokens for launch in launches[:1] if launch.context_tokens < needed]
-        return tuple(Finding("context", f"It gives {tokens:,} tokens of context, not {needed:,}.") for tokens in small)
+        found = [Finding("slo", message) for message in broken_slos(launches, self.settings.slo)]
+        tokens, needed = launches[0].context_tokens, self.settings.min_context or 0
+        if tokens < needed:
+            found.append(Finding("context", f"It gives {tokens:,} tokens of context, not {needed:,}."))
+        return tuple(found)
 
 
 @contextmanager

@@ -51,4 +51,12 @@ def verify(server: ServerUnderTest, watcher: Watcher, consent: Consent) -> Asses
         harness.conclusion |= conclusion.model_dump(mode="json")
         row = make_row([launch], conclusion, None, (), confirmed=True) if launch.counted else None
         own, notes = Measured(config, testbed.identity, row), tuple(conclusion.notes)
-        return Assessment(harness.study.name, testbed.card, own, proof.findings, notes, unchecked=proof.unchecked)
+        return Assessment(
+            harness.study.name,
+            testbed.card,
+            own,
+            proof.findings,
+            notes,
+            unchecked=proof.unchecked,
+            load=harness.setup.load,
+        )

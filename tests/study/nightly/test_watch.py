@@ -86,7 +86,9 @@ def test_a_stored_study_is_watched_as_it_is_deployed_and_an_applied_gain_is_repo
     assert "256" in api.optimize(api.load_settings(options=options)).recommended.config.argv
 
     def by_name():
-        return api.nightly(api.subject(options={"name": "mine", "budget": "25s"}), search=False).night
+        return api.nightly(
+            api.subject(options={"name": "mine", "budget": "25s", "machine": testbed.engine.machine}), search=False
+        ).night
 
     assert "256" not in by_name().argv
     deployed(testbed, "-c 1024 -ngl 99 -ub 256")

@@ -6,11 +6,12 @@ from xml.etree.ElementTree import Element, SubElement
 
 from tuner.core.text import inert
 from tuner.deliver.nightly.wording import Entry, NotRun
+from tuner.prove.proof import Check
 from tuner.study.nightly import Night, Status
 
 RUNS = "runs"  # takes every finding that is no other case's
 CASES = {
-    "decode-speed": ("decode-speed", "seconds-per-round"),
+    "decode-speed": ("decode-speed", "seconds-per-round", "request-speed"),
     "prefill-speed": ("prefill-speed",),
     "acceptance": ("acceptance",),
     "memory": ("memory", "growing-memory"),
@@ -18,6 +19,7 @@ CASES = {
     "output": ("drift", "bad-output", "kv-quality"),
     "steady-speed": ("cycles", "decay"),
 }
+SKIPS = {Check.IMAGE: "context", Check.LOAD: "context", Check.PROMPT_CACHE: "memory", Check.KV_QUALITY: "output"}
 COMPARED = ("decode-speed", "prefill-speed", "acceptance")
 
 
@@ -58,4 +60,4 @@ def _why_skipped(check: str, night: Night) -> str:
         return "Another check failed first."
     if check in COMPARED and night.status in (Status.REFERENCE, Status.NOISY):
         return night.explanation
-    return " ".join(one.message for one in night.unchecked if one.check == check)
+    return " ".join(one.message for one in night.unchecked if SKIPS.get(one.check, one.check) == check)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tuner.deliver.nightly import wording
 from tuner.deliver.nightly.wording import Entry, NotRun
+from tuner.deliver.report.bench import load_document
 from tuner.deliver.report.excerpts import shareable
 from tuner.deliver.report.markdown import code, table, text
 from tuner.deliver.report.terminal import print_lines, print_table
@@ -14,7 +15,7 @@ from tuner.study.nightly.watch import Watched
 
 def print_night(watched: Watched) -> None:
     night = watched.night
-    print_lines(f"{watched.study}, on {watched.card.name} with {night.engine}", style="bold")
+    print_lines(f"{watched.study}, on {watched.card.name} with {night.engine} and {night.load}", style="bold")
     print_lines(*night.notes, "")
     if rows := wording.rows(night):
         print_table(wording.columns(night), rows)
@@ -48,7 +49,7 @@ def _blocks(entry: Entry) -> list[str]:
     blocks += [code(shareable(note)) for note in night.notes if "\n" in note]  # the flags that were renamed
     blocks += [
         _bullets([note for note in night.notes if "\n" not in note]),
-        text(shareable(f"Measured on {entry.card.name} with {night.engine}.")),
+        text(shareable(f"Measured on {entry.card.name} with {night.engine} and {night.load}.")),
     ]
     return [block for block in blocks if block]
 
@@ -61,4 +62,5 @@ def _document(entry: Entry) -> dict[str, Any]:
     if isinstance(entry, NotRun):
         return {"study": entry.study, "status": "error", "error": str(entry.error)}
     night = entry.night.model_dump(mode="json", exclude={"run_id", "watched", "sizing", "program", "image"})
+    night["load"] = load_document(entry.night.load)
     return {"study": entry.study, "gpu": {"name": entry.card.name}, "engine": entry.night.engine, **night}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tuner.core.errors import TunerError
+from tuner.core.records import ONE_USER
 from tuner.core.text import many
 from tuner.deliver.report.wording import ratio, unchecked
 from tuner.study.nightly import Night, Status
@@ -48,7 +49,9 @@ def columns(night: Night) -> tuple[str, ...]:
 
 def rows(night: Night) -> list[tuple[str, ...]]:
     round_ms = night.seconds_per_round and 1000 * night.seconds_per_round
+    per_minute = 60 / night.seconds_per_request if night.seconds_per_request and night.load != ONE_USER else None
     figures = [
+        ("Requests a minute for each user", per_minute, ",.1f", "requests"),
         ("Decode t/s", night.decode_tokens_per_s, ",.1f", "decode"),
         ("Prefill t/s", night.prefill_tokens_per_s, ",.0f", "prefill"),
         ("Milliseconds per round", round_ms, ",.2f", "round-speed"),

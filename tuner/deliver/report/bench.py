@@ -4,6 +4,7 @@ import shlex
 from dataclasses import asdict, fields
 from typing import Any
 
+from tuner.core.records import ONE_USER, Load
 from tuner.deliver.report import wording
 from tuner.deliver.report.document import config_document
 from tuner.deliver.report.terminal import print_lines, print_table
@@ -17,6 +18,7 @@ def assessment_document(assessment: Assessment) -> dict[str, Any]:
         "study": assessment.study,
         "gpu": {"name": assessment.card.name},
         "engine": assessment.own.engine,
+        "load": load_document(assessment.load),
         "config": measured_document(assessment.own),
         "findings": [asdict(finding) for finding in assessment.findings],
         "unchecked": [asdict(one) for one in assessment.unchecked],
@@ -32,6 +34,10 @@ def assessment_document(assessment: Assessment) -> dict[str, Any]:
         document |= {"against": measured_document(other), "against_engine": other.engine}
         document |= {name: asdict(ratio) if ratio else None for name, ratio in ratios.items()}
     return document
+
+
+def load_document(load: Load) -> dict[str, Any]:
+    return {"concurrency": load.concurrency, "request_rate": load.request_rate}
 
 
 def measured_document(measured: Measured) -> dict[str, Any]:
@@ -72,15 +78,28 @@ def print_verify(assessment: Assessment) -> None:
 def _print_figures(assessment: Assessment) -> None:
     own, other = assessment.own, assessment.other
     sides = [("A", own), ("B", other)] if other else [("", own)]
-    print_lines(f"On {assessment.card.name}", style="bold")
+    print_lines(f"On {assessment.card.name}, with {assessment.load}", style="bold")
     for name, side in sides:
         print_lines(f"{name + ': ' if name else ''}{shlex.join(side.config.argv)}", f"  on {side.engine}")
     print_lines(*assessment.notes, "")
     if rows := [(name, *wording.cells(side.row, own.config.knobs)) for name, side in sides if side.row]:
         print_table(("", *wording.COLUMNS[1:]), rows)
         print_lines("Intervals are 95%. Accepted is of proposed / of generated tokens.", "", style="dim")
+    for name, side in sides:
+        if side.row:
+            print_lines(f"{name + ': ' if name else ''}{_service(side.row.figures)}")
     if own.row:
         print_lines(*wording.particulars(own.row))
+
+
+def _service(figures: Figures) -> str:
+    goodput = figures.goodput_requests_per_s
+    return (
+        f"Output {wording.speed(figures.output_tokens_per_s)} t/s in all. At p50 and p90, the first token takes "
+        f"{figures.ttft_ms.p50:,.0f} and {figures.ttft_ms.p90:,.0f} ms, and each further one "
+        f"{figures.tpot_ms.p50:,.1f} and {figures.tpot_ms.p90:,.1f} ms."
+        f"{'' if goodput is None else f' Goodput is {goodput:.2f} requests a second.'}"
+    )
 
 
 def _print_end(assessment: Assessment, last_line: str) -> None:
@@ -95,6 +114,9 @@ def _bench_line(assessment: Assessment) -> str:
     if assessment.other:
         return _comparison(row)
     figures = row.figures
+    if assessment.load != ONE_USER:
+        total, each = map(wording.speed, (figures.output_tokens_per_s, figures.user_tokens_per_s))
+        return f"With {assessment.load}: {total} t/s in all, and {each} t/s for each user."
     return (
         f"Decode {wording.speed(figures.decode_tokens_per_s)} t/s, "
         f"prefill {wording.speed(figures.prefill_tokens_per_s)} t/s."

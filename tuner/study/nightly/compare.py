@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from tuner.core.history import Launch, Sample
+from tuner.core.records import ONE_USER
 from tuner.core.statistics import Interval, mean_ratio, widened
-from tuner.prove.figures import decode_speedup, paired_ratios, prefill_speedup, shared_lengths
+from tuner.prove.figures import decode_speedup, paired_ratios, prefill_speedup, shared_lengths, speedup
 from tuner.prove.goal import Launches
 from tuner.study.nightly.night import Comparison
 
@@ -50,7 +51,13 @@ def tokens_per_round(samples: Sequence[Sample]) -> float | None:
     return sum(one.reply.decoded_tokens for one in samples) / rounds if rounds else None
 
 
+def speedup_under_load(launch: Launch, reference: Launch) -> float | None:
+    """The queue is in it. A lone user has none, so decode and prefill say it all."""
+    return None if launch.load == ONE_USER else speedup(launch, reference)
+
+
 METRICS: dict[str, Ratio] = {
+    "requests": speedup_under_load,
     "decode": decode_speedup,
     "prefill": prefill_speedup,
     "round-speed": round_speedup,

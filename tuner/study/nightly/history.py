@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tuner.core.history import Purpose, Study
 from tuner.core.paths import at_home
+from tuner.core.records import ONE_USER
 from tuner.deployments.secrets import engine_variables
 from tuner.describe.flags import known_flags
 from tuner.prove.goal import Launches
@@ -74,9 +75,11 @@ def flag_lines(argv: Sequence[str]) -> tuple[str, ...]:
     return tuple(shlex.join(flag.words) for flag in known_flags().split(argv))
 
 
-def _traffic(setup: Setup) -> tuple[object, int]:
+def _traffic(setup: Setup) -> tuple[object, ...]:
+    """A load counts only where it was asked for. One that follows -np must not hide an edit of that flag."""
     settings = setup.settings
-    return [setup.workload.digest, settings.reply_tokens, settings.session_tokens], settings.seed
+    asked = [str(setup.load)] if (settings.concurrency or settings.request_rate) and setup.load != ONE_USER else []
+    return [setup.workload.digest, settings.reply_tokens, settings.session_tokens], settings.seed, *asked
 
 
 def _digest(*parts: object) -> str:

@@ -17,13 +17,14 @@ POOLED_NIGHTS = 3  # are held to the reference together, so that what one night 
 SPREAD_NIGHTS = 14
 GPU_SPREAD, CPU_SPREAD = 0.01, 0.05  # the least between nights, until some have been measured
 # A loss is reported if it is beyond noise and at least this large.
-LEAST_LOSS = {"decode": 0.05, "prefill": 0.05, "round-speed": 0.025, "tokens-per-round": 0.05}
+LEAST_LOSS = {"requests": 0.05, "decode": 0.05, "prefill": 0.05, "round-speed": 0.025, "tokens-per-round": 0.05}
 SUSPICIOUS_LOSS = 0.05
 GROSS_LOSS = 0.25  # a night that cannot rule this out vouches for nothing
 PLAIN_TO_SEE = 2 / 3  # of the speed, in every round, is a loss even where rounds are too few for an interval
 MIN_ROUNDS = 5
 TIGHT = 0.02
 FIGURES = {  # each one's kind of finding, and its name
+    "requests": ("request-speed", "Speed of serving a request"),
     "decode": ("decode-speed", "Decode speed"),
     "prefill": ("prefill-speed", "Prefill speed"),
     "round-speed": ("seconds-per-round", "Seconds per round"),
@@ -64,8 +65,10 @@ def is_settled(tonight: Launches, other: Launches) -> bool:
 
 
 def losses(comparison: Comparison) -> dict[str, Interval]:
-    """Quicker rounds for fewer tokens, or the reverse, is no loss where decoding is faster for it."""
+    """Quicker rounds for fewer tokens is no loss where decoding is faster for it, nor slower tokens for less queue."""
     ratios = comparison.ratios
+    if "requests" in ratios and ratios["requests"].low > 1:
+        return {}
     traded = ("round-speed", "tokens-per-round") if "decode" in ratios and ratios["decode"].low > 1 else ()
     return {
         name: ratio
@@ -163,15 +166,14 @@ def _changed(metric: str, ratio: Interval, against: str) -> str:
 
 
 def _gains(tonight: Night, reference: Night, comparisons: Sequence[Comparison]) -> tuple[str, ...]:
-    """Quicker rounds, or more tokens in one, count only where decoding is faster for it."""
+    """A part counts only where the whole is faster for it: the request under a load, and else decoding."""
     gains = []
     for comparison in comparisons:
-        better = [
-            name for name, one in comparison.ratios.items() if Goal.better(one) and one.value > 1 + LEAST_LOSS[name]
-        ]
-        decode = comparison.ratios.get("decode")
-        shown = [name for name in better if name == "prefill" or (decode and decode.value > 1 + LEAST_LOSS["decode"])]
-        gains += [_changed(name, comparison.ratios[name], comparison.against) for name in shown]
+        ratios = comparison.ratios
+        for name, ratio in ratios.items():
+            whole = ratios.get("requests") or ratios.get(name if name == "prefill" else "decode", ratio)
+            if Goal.better(ratio) and min(ratio.value, whole.value) > 1 + LEAST_LOSS[name]:
+                gains.append(_changed(name, ratio, comparison.against))
     now, then = tonight.context_tokens or 0, reference.context_tokens or 0
     if (1 - SUSPICIOUS_LOSS) * now > then > 0:
         gains.append(f"It gives {now:,} tokens of context, and gave {then:,} at the reference.")

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from tuner.core.history import Study, build_of
-from tuner.core.records import Finding
+from tuner.core.records import ONE_USER, Finding, Load
 from tuner.core.statistics import Interval
 from tuner.prove.proof import Depth, Unchecked
 from tuner.setup.sizing import Sizing
@@ -100,9 +100,11 @@ class Night(_Frozen):
     program: tuple[str, ...] = ()  # with links resolved, so that it still names this build when they have moved
     image: str | None = None  # by its digest
     sizing: Sizing | None = None
+    load: Load = ONE_USER  # that it was timed under
     disturbed: bool = False
 
-    decode_tokens_per_s: float | None = None  # the figures are None where it served nothing
+    seconds_per_request: float | None = None  # the figures are None where it served nothing
+    decode_tokens_per_s: float | None = None
     prefill_tokens_per_s: float | None = None
     seconds_per_round: float | None = None
     tokens_per_round: float | None = None

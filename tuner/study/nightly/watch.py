@@ -79,9 +79,18 @@ def _measured(harness: Harness, accept: bool) -> Night:
         if sized is None or probe.outcome != Outcome.OK:
             return _failed(harness, night, history, harness.findings([probe]))
         prompts = sized
+    # A round keeps the prompts and the load that it had on earlier nights, though a built-in workload may grow.
+    workload, load = prompts.workload, past[0].night.load if past else setup.load
+    workload = replace(workload, confirm=workload.confirm[: workload.nightly_tasks], load=load)
+    prompts = Prompts(workload, prompts.sizing, harness.settings.seed)
+    if load != setup.load:
+        harness.remarks.append(f"It was timed with {load}, like the reference. Run --accept to watch {setup.load}.")
     launches, control = _time(harness, _control(harness, night, history) if past else None, prompts, past, until)
     night = night.having(
-        sizing=prompts.sizing, context_tokens=launches[0].context_tokens or None, **_figures(served(launches))
+        sizing=prompts.sizing,
+        load=load,
+        context_tokens=launches[0].context_tokens or None,
+        **_figures(served(launches)),
     )
     if findings := harness.findings(launches):
         return _failed(harness, night, history, findings)
@@ -135,6 +144,7 @@ def _blank(harness: Harness) -> Night:
             env=dict(setup.env),
         ),
         argv=harness.config.argv,
+        load=setup.load,
         program=pinned_program(setup),
         image=pinned_image(harness),
     )
@@ -155,11 +165,7 @@ def _time(
     harness: Harness, control: Harness | None, prompts: Prompts, past: Sequence[judge.Past], until: float
 ) -> tuple[Launches, Launches]:
     """Tonight's launches, and those that the control served."""
-    longest, workload = _longest(past), prompts.workload
-    # A built-in workload may grow, and a round has to keep the prompts that it had on earlier nights.
-    prompts = Prompts(
-        replace(workload, confirm=workload.confirm[: workload.nightly_tasks]), prompts.sizing, harness.settings.seed
-    )
+    longest = _longest(past)
 
     def enough(ours: Launches, theirs: Launches) -> bool:
         if theirs and not failure(theirs):
@@ -214,6 +220,7 @@ def _figures(launches: Launches) -> dict[str, Any]:
     samples = [sample for launch in launches for sample in launch.counted]
     rounds = count_rounds(samples)
     return {
+        "seconds_per_request": found.seconds_per_request.value,
         "decode_tokens_per_s": found.decode_tokens_per_s.value,
         "prefill_tokens_per_s": found.prefill_tokens_per_s.value,
         "seconds_per_round": sum(one.reply.decode_ms for one in samples) / 1000 / rounds if rounds else None,
