@@ -23,6 +23,7 @@ from tuner.search.proposals import load_optuna
 from tuner.search.samplers import find_sampler
 from tuner.service.cards import is_meant_for
 from tuner.service.offers import OfferedStudy
+from tuner.setup.naming import continued
 from tuner.setup.prepare import prepared, with_preset
 from tuner.setup.progress import Consent, Progress
 from tuner.setup.settings import Settings, load_settings
@@ -143,7 +144,7 @@ class Worker:
             setup,
             testbed,
         ):
-            setup = self._named(setup)
+            setup = self._named(continued(setup, self._store))
             if (name := self._queue.name_study(job, setup.name)) != setup.name:
                 raise BadInput(
                     f"On this worker '{job.offer}' is the study {setup.name}, and the job is {name}.",
@@ -163,7 +164,7 @@ class Worker:
             if self._store.study(setup.name).spec["gpu"] == setup.card.name:
                 raise
             name = f"{setup.name}-{re.sub('[^a-z0-9]+', '-', setup.card.name.lower()).strip('-')}"
-            return replace(setup, settings=setup.settings.model_copy(update={"name": name}))
+            return replace(setup, stored_name=name)
         return setup
 
     def _give_up(self, job: Job, member: Member, message: str) -> None:

@@ -33,7 +33,7 @@ START_WEIGHTS_SHARE = 0.8  # of the card; a larger model starts from the server'
 
 def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
     settings, deployment, engine, facts = inputs.settings, inputs.deployment, inputs.engine, server_facts()
-    whole, written = engine.split(deployment.argv), engine.split(inputs.written_argv)
+    whole, written = engine.split(deployment.argv), engine.split(inputs.written.argv)
     given = whole.without(facts.launch_only | facts.secret | devices.naming_other_cards(whole, card))
     refuse_untunable(whole)
     if leaky := flags_with_url_secrets(given):  # a config is stored and exported
@@ -100,7 +100,17 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
         mounts=deployment.mounts,
         left_out=tuple(sorted(dropped | (deployment.env.keys() - env.keys()))),
         notes=tuple(notes),
+        once_misread=_once_misread(inputs, from_hub=any(file and file.hub for file in (model, drafter))),
     )
+
+
+def _once_misread(inputs: Inputs, *, from_hub: bool) -> dict[str, str]:
+    misread = {"filters": "without llama-swap's filters"}
+    if not (inputs.settings.concurrency or inputs.settings.request_rate):
+        misread["load"] = "with one user at a time, though the server takes several"
+    if inputs.written.folded or inputs.written.argv != inputs.deployment.argv:
+        misread["command"] = "without some of the settings in its variables or config.ini"
+    return misread | ({"model": "with other files of the repository than the server takes"} if from_hub else {})
 
 
 def _with_overridden_context(target: ModelShape, command: Command) -> ModelShape:

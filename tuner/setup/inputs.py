@@ -22,7 +22,7 @@ class Inputs:
     space_file: SpaceFile
     dialect: Dialect | None  # where --engine names one
     engine: Engine  # as the command leads us to expect it, until it is probed
-    written_argv: tuple[str, ...]  # the deployment's flags, before the engine has had its say
+    written: Deployment  # as it was read, before the engine had its say
     trial_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     imposed: Mapping[Flag, str] = field(default_factory=dict, repr=False)  # by a config.ini that trials read too
 
@@ -42,4 +42,4 @@ def read_inputs(settings: Settings, deployment: Deployment) -> Inputs:
     if deployment.request_filter:
         workload = deployment.request_filter.on(workload)
     engine = Engine.assumed(dialect) if dialect else Engine.guessed(deployment.argv)
-    return Inputs(settings, deployment, workload, space_file, dialect, engine, deployment.argv)
+    return Inputs(settings, deployment, workload, space_file, dialect, engine, deployment)

@@ -26,6 +26,7 @@ from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs, read_inputs
 from tuner.setup.machine import Machine
 from tuner.setup.model_files import missing_files, model_files
+from tuner.setup.naming import continued
 from tuner.setup.progress import Consent
 from tuner.setup.settings import Settings, default_preset, load_settings, presets
 from tuner.setup.setup import Setup
@@ -148,6 +149,8 @@ def prepared(
                 raise
             as_written = replace(inputs, engine=Engine.guessed(inputs.deployment.argv))
             setup = replace(assemble(as_written, gpu.card, launcher), lacking=error)
+        if store and not (tolerant or inputs.deployment.is_config):  # a night and a stored config have their study
+            setup = continued(setup, store)
         if not beside:
             stack.enter_context(machine.hold(gpu.card))
             stack.enter_context(claimed(gpu.card, store))

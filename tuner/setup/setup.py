@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from tuner.core.records import ONE_USER, Card, Config, Load
 from tuner.deployments.request_filter import RequestFilter
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.space_file import SpaceFile
+from tuner.describe.space_file import SpaceFile, shipped_spaces
 from tuner.describe.workloads import Workload
 from tuner.machine.profiles import profile_of
 from tuner.measure.runner import Session
@@ -22,6 +22,7 @@ from tuner.predict.fit import Fit
 from tuner.setup.load import chosen_load
 from tuner.setup.settings import Settings
 from tuner.setup.sizing import Prompts, Sizing, measure_sizing, with_sessions
+from tuner.store.identity import FORMAT
 from tuner.store.run import RunInfo, Shapes
 
 REPEATABLE = (
@@ -63,6 +64,8 @@ class Setup:
     left_out: tuple[str, ...] = ()  # the user's flags and variables that are no part of a config, by name
     notes: tuple[str, ...] = ()
     replay: Replay | None = None
+    stored_name: str | None = None  # of the study that it goes on with, where that is not its own
+    once_misread: Mapping[str, str] = field(default_factory=dict)  # by the first release: the spec's key, and how
     lacking: BadInput | None = None  # what the engine lacks to run the command, which is then as the user wrote it
 
     @property
@@ -92,16 +95,19 @@ class Setup:
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        """What cannot change within a study. The engine's build, the machine and the budget can."""
+        """What cannot change within a study. The engine's build, the machine, the budget and a shipped space can."""
         settings, load = self.settings, self.load
+        space = {knob: one.model_dump(exclude_defaults=True) for knob, one in self.space_file.choices.items()}
         return {
+            FORMAT: 2,
             "gpu": self.card.name,
             "model": [self.target.fingerprint, self.drafter.fingerprint if self.drafter else None],
             "command": {"argv": self.given_argv, "env": dict(self.env)},
             "workload": [self.workload.digest, settings.reply_tokens, settings.session_tokens],
-            "space": {knob: one.model_dump(exclude_defaults=True) for knob, one in self.space_file.choices.items()},
+            "space": settings.space if settings.space in shipped_spaces() and not self.replay else space,
             "vram-limit": settings.vram_limit,
             **({} if load == ONE_USER else {"load": [load.concurrency, load.request_rate, load.logged]}),
+            **({"filters": asdict(self.request_filter)} if self.request_filter else {}),
             # Its seconds cost nothing, so another sampler, seed or budget is another study rather than a resumed one.
             **({"replay": [settings.sampler, settings.seed, settings.budget]} if self.replay else {}),
         }
@@ -111,8 +117,13 @@ class Setup:
         profile = profile_of(self.card)
         card = "cpu" if self.card.is_cpu else profile.key if profile else self.card.name
         readable = re.sub(r"[^a-z0-9.]+", "-", f"{card} {self.model_name} {Path(self.workload.name).stem}".lower())
-        digest = hashlib.sha256(json.dumps(self.spec, sort_keys=True).encode()).hexdigest()
-        return self.settings.name or f"{'replay-' * bool(self.replay)}{readable.strip('-')}-{digest[:6]}"
+        default = f"{'replay-' * bool(self.replay)}{readable.strip('-')}-{self.digest}"
+        return self.stored_name or self.settings.name or default
+
+    @property
+    def digest(self) -> str:
+        spec = {key: value for key, value in self.spec.items() if key != FORMAT}
+        return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:6]
 
     @property
     def model_name(self) -> str:

@@ -1,6 +1,5 @@
 """Studies and what they measured. A trial or a launch is written once, whole, when it has ended."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from tuner.core.errors import BadInput, suggest
 from tuner.core.history import Launch, Study, Trial
 from tuner.core.records import Card, Outcome
 from tuner.store.database import Database
+from tuner.store.identity import differences
 from tuner.store.rows import config_of, count_trials, insert_launch, insert_trial, select_launches
 from tuner.store.run import Run, RunInfo
 from tuner.store.tables import facts, launches, runs, studies, trials
@@ -31,8 +31,7 @@ class Store:
         with suppress(sa.exc.IntegrityError), self._transaction() as connection:
             connection.execute(studies.insert().values(name=name, spec=spec, created_at=time.time()))
         study = self.study(name)
-        wanted = {"load": None} | json.loads(json.dumps(spec))  # one user goes without saying
-        if differing := [key for key, value in wanted.items() if study.spec.get(key) != value]:
+        if differing := differences(study.spec, self.runs(study), spec):
             raise BadInput(
                 f"The study '{name}' exists with another {' and '.join(differing)}.",
                 "Give a new --name, or none, or the options that it was started with.",
