@@ -9,6 +9,7 @@ from tuner.core.errors import CannotRun
 from tuner.core.records import Card
 from tuner.machine.gpu import Reading, Tenant
 from tuner.machine.nvml import nvidia_gpus
+from tuner.machine.select import select_gpu
 
 FOREIGN_PID = 2**22 + 1  # above Linux's highest
 
@@ -53,3 +54,25 @@ def test_no_driver_is_no_gpu_but_a_broken_one_is_reported(monkeypatch):
     attach(monkeypatch, errors={"nvmlInitWithFlags": pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH})
     with pytest.raises(CannotRun, match=r"version mismatch.*reboot"):
         nvidia_gpus()
+
+
+def test_names_that_are_no_text_as_on_wsl_end_nothing(monkeypatch):
+    garbled = b"\xf8\x95\xa0\x81"
+    attach(monkeypatch, Device(os.fsdecode(garbled), 24564, "GPU-aa", compute={FOREIGN_PID: 9}, process_name=garbled))
+    (card,) = nvidia_gpus()
+    assert (card.card.name, card.card.total_mib) == ("NVIDIA GPU", 24564)
+    assert [(tenant.pid, tenant.used_mib) for tenant in card.tenants()] == [(FOREIGN_PID, 9)]
+
+
+@pytest.mark.parametrize(
+    ("visible", "wanted", "total_mib"), [(None, None, 40192), (None, "MIG-b", 9984), ("MIG-bb", None, 9984)]
+)
+def test_under_mig_the_device_is_an_instance(visible, wanted, total_mib, monkeypatch):
+    name = "NVIDIA H100 80GB HBM3"
+    instances = (Device(f"{name} MIG 3g.40gb", 40192, "MIG-aa"), Device(f"{name} MIG 1g.10gb", 9984, "MIG-bb"))
+    attach(monkeypatch, Device(name, 81559, "GPU-cc", instances=instances))
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    chosen = select_gpu(wanted)
+    assert (chosen.card.total_mib, chosen.read().free_mib) == (total_mib, total_mib - 900)
+    assert chosen.card.uuid.startswith("MIG-")

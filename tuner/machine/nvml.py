@@ -21,11 +21,20 @@ def nvidia_gpus() -> list["NvmlGpu"]:
         pynvml.nvmlInit()
         # A container may be denied some of the cards that the driver counts.
         handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(pynvml.nvmlDeviceGetCount())]
-        return [NvmlGpu(handle, index) for index, handle in enumerate(handles) if handle is not None]
+        return [NvmlGpu(part, index) for index, handle in enumerate(handles) if handle for part in _parts(handle)]
     except pynvml.NVMLError as error:
         if error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
             return []
         raise _driver_fault(error) from error
+
+
+def _parts(handle: Any) -> list[Any]:
+    """Under MIG a card's instances take its place: CUDA runs on one of them, and only they tell their memory."""
+    current, _ = _ask(pynvml.nvmlDeviceGetMigMode, handle) or (None, None)
+    if current != pynvml.NVML_DEVICE_MIG_ENABLE:
+        return [handle]
+    places = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle))
+    return list(filter(None, (_ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, place) for place in places)))
 
 
 class NvmlGpu(Gpu):
@@ -33,7 +42,7 @@ class NvmlGpu(Gpu):
         self.index = index
         self._handle = handle
         self.card = Card(
-            name=pynvml.nvmlDeviceGetName(handle),
+            name=_ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU",
             total_mib=self._memory_mib()[0],
             uuid=pynvml.nvmlDeviceGetUUID(handle),
             driver=_ask(pynvml.nvmlSystemGetDriverVersion),
@@ -87,10 +96,13 @@ class NvmlGpu(Gpu):
 
 
 def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
-    """None where this card, driver or sandbox does not answer: laptops, WSL and containers each lack something."""
+    """None where this card, driver or sandbox does not answer: laptops, WSL and containers each lack something.
+
+    WSL answers some questions for a name with bytes that are no text.
+    """
     try:
         return query(*arguments)
-    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
         return None
 
 

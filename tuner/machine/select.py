@@ -27,7 +27,7 @@ def select_gpu(wanted: str | None) -> Gpu:
     present = nvidia_gpus()
     visible = _visible(present)
     profile = find_profile(wanted)
-    is_address = bool(re.fullmatch(r"[0-9]{1,2}|gpu-[0-9a-f-]+", wanted, re.IGNORECASE))
+    is_address = bool(re.fullmatch(r"[0-9]{1,2}|(?:gpu|mig)-[0-9a-f-]+", wanted, re.IGNORECASE))
     if not wanted:
         matches = visible
     elif is_address:
@@ -86,5 +86,5 @@ def _visible(gpus: Sequence[NvmlGpu]) -> list[NvmlGpu]:
 
 
 def _has_address(gpu: NvmlGpu, address: str) -> bool:
-    is_uuid = address.lower().startswith("gpu-")
+    is_uuid = address.lower().startswith(("gpu-", "mig-"))
     return (gpu.card.uuid or "").lower().startswith(address.lower()) if is_uuid else address == str(gpu.index)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tuner.core.errors import CannotRun
 from tuner.machine.gpu import Reading
 from tuner.machine.kubernetes.cluster import Output
 from tuner.machine.kubernetes.pod_gpu import PodGpu
@@ -36,3 +37,9 @@ def test_a_card_with_unified_memory_has_the_hosts():
 def test_without_a_limit_the_processor_has_the_nodes_memory():
     seen = gpu("model name\t: Some CPU\n9223372036854771712", cpu=True)
     assert (seen.card.name, seen.card.total_mib, seen.read()) == ("Some CPU", 64000, Reading(4000, 60000))
+
+
+def test_a_mig_instance_is_refused_and_not_given_the_nodes_memory():
+    listed = "  MIG 3g.40gb     Device  0: (UUID: MIG-1)\n"
+    with pytest.raises(CannotRun, match=r"MIG instance.*--launcher process"):
+        gpu(listed + "NVIDIA H100 80GB HBM3, GPU-1, 580, [N/A], [N/A], [N/A], 700.00, 0x0")

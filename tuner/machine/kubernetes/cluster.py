@@ -3,24 +3,38 @@
 import json
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import quote
 
-from tuner.core.errors import BadInput, CannotRun
+from tuner.core.errors import BadInput, CannotRun, TunerError
 
 Json = dict[str, Any]
 
 TIMEOUT_S = 30
 POLL_S = 0.25
+OUTAGE_S = 60  # an API server that restarts, or sheds load, is back within this
+MAX_BACKOFF_S = 5
+_BUSY = (429, 502, 503, 504)
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class NotFound(CannotRun):
     """The cluster has no such object."""
+
+
+class AlreadyExists(CannotRun):
+    """The cluster has an object of that name."""
+
+
+class Unavailable(CannotRun):
+    """The cluster is overloaded or out of reach, and may answer if it is asked again."""
+
+    retry_after_s = 0.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,7 @@ class Output:
 class Cluster:
     """Connects as kubectl does: by KUBECONFIG, else ~/.kube/config, else as the service account of this pod."""
 
-    def __init__(self, namespace: str | None = None) -> None:
+    def __init__(self, namespace: str | None = None, outage_s: float = OUTAGE_S) -> None:
         try:
             from kubernetes import client, config
         except ImportError as error:
@@ -62,6 +76,9 @@ class Cluster:
         self.namespace: str = namespace or usual or "default"
         self.url: str = settings.host
         self._client = client.ApiClient(settings)
+        self._outage_s = outage_s
+        self._has_answered = False
+        self._failing_since: float | None = None  # shared by all calls, so that cleaning up does not wait again
 
     def get(self, kind: str, name: str) -> Json:
         return cast(Json, self._call("GET", kind, name).json())
@@ -70,7 +87,9 @@ class Cluster:
         return cast(list[Json], self._call("GET", kind, query=list(selectors.items())).json()["items"])
 
     def create(self, kind: str, manifest: Json) -> None:
-        self._call("POST", kind, body=manifest)
+        """The tuner's names are random, so one that exists was made by an attempt whose answer was lost."""
+        with suppress(AlreadyExists):
+            self._call("POST", kind, body=manifest)
 
     def patch(self, kind: str, name: str, changes: Json, *part: str) -> None:
         self._call("PATCH", kind, name, *part, body=changes)
@@ -109,8 +128,7 @@ class Cluster:
         from kubernetes.stream import ws_client
 
         url, headers = self._websocket(pod, "portforward", [("ports", str(port))])
-        with self._reachable():
-            tunnel = ws_client.create_websocket(self._client.configuration, url, headers)
+        tunnel = self._patiently(lambda: ws_client.create_websocket(self._client.configuration, url, headers))
         return cast(socket.socket, ws_client.PortForward(tunnel, [port]).socket(port))
 
     def _shell(self, pod: str, container: str, command: Sequence[str]) -> Any:
@@ -120,7 +138,8 @@ class Cluster:
 
         query = [("container", container), ("stdout", "true"), ("stderr", "true")]
         url, headers = self._websocket(pod, "exec", query + [("command", word) for word in command])
-        return ws_client.WSClient(self._client.configuration, url, headers, capture_all=False, binary=True)
+        settings = self._client.configuration
+        return self._patiently(lambda: ws_client.WSClient(settings, url, headers, capture_all=False, binary=True))
 
     def _websocket(self, pod: str, action: str, query: Sequence[tuple[str, str]]) -> tuple[str, Mapping[str, str]]:
         url, headers = self._address("GET", "pods", (pod, action), query)
@@ -145,23 +164,55 @@ class Cluster:
     ) -> Any:
         url, headers = self._address(method, kind, place, query)
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        with self._reachable():
-            timeout = (TIMEOUT_S, quiet_s)
-            response = self._client.call_api(method, url, headers, body, _request_timeout=timeout).response
+
+        def attempt() -> Any:
+            response = self._client.call_api(method, url, headers, body, _request_timeout=(TIMEOUT_S, quiet_s)).response
+            self._has_answered = True
             if quiet_s or response.status >= 300:
                 response.read(cache_content=True)
-        if response.status < 300:
+            if response.status >= 300:
+                raise self._refusal(method, response)
             return response
+
+        return self._patiently(attempt)
+
+    def _patiently(self, attempt: Callable[[], Any]) -> Any:
+        """Backs off, as the API server asks of its clients. A cluster that has never answered is not waited for."""
+        backoff_s = POLL_S
+        while True:
+            try:
+                with self._reachable():
+                    answer = attempt()
+            except Unavailable as error:
+                self._failing_since = since = self._failing_since or time.monotonic()
+                left_s = since + self._outage_s - time.monotonic()
+                if left_s <= 0 or not self._has_answered:
+                    raise
+                time.sleep(min(max(backoff_s, error.retry_after_s), left_s))
+                backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+            else:
+                self._failing_since = None
+                return answer
+
+    def _refusal(self, method: str, response: Any) -> TunerError:
         is_json = response.headers.get("Content-Type") == "application/json"
         said = str(response.json().get("message") if is_json else response.reason).rstrip(".")
         if response.status == 404:
-            raise NotFound(
+            return NotFound(
                 f"In namespace {self.namespace}: {said}.", "Check the namespace, and what is installed there."
             )
         if method == "POST" and response.status in (400, 422):
-            raise BadInput(f"The cluster rejects the workload: {said}.", "Correct that field in the deployment.")
-        remedy = "Check the cluster's health, your credentials, and the permissions in docs/kubernetes.md."
-        raise CannotRun(f"The cluster at {self.url} answered: {said}.", remedy)
+            return BadInput(f"The cluster rejects the workload: {said}.", "Correct that field in the deployment.")
+        if method == "POST" and response.status == 409:
+            return AlreadyExists(f"In namespace {self.namespace}: {said}.", "Run this again.")
+        if response.status == 429 or response.status >= 500:
+            remedy = "It is overloaded or restarting. Run the same command again later, and the study resumes."
+            busy = Unavailable(f"The cluster at {self.url} answered: {said}.", remedy)
+            wait = response.headers.get("Retry-After", "")
+            busy.retry_after_s = float(wait) if wait.isdigit() else 0.0
+            return busy
+        remedy = "Check your credentials, and the permissions in docs/kubernetes.md."
+        return CannotRun(f"The cluster at {self.url} answered: {said}.", remedy)
 
     @contextmanager
     def _reachable(self) -> Iterator[None]:
@@ -174,4 +225,6 @@ class Cluster:
         except (ApiException, HTTPError, WebSocketException, OSError) as error:
             why = " ".join(str(error).split())
             remedy = "Check that `kubectl get pods` and `kubectl exec` work from here."
-            raise CannotRun(f"Cannot reach the Kubernetes cluster at {self.url}: {why}.", remedy) from error
+            # A refused handshake, as for a container that has ended, would be refused again.
+            kind = Unavailable if getattr(error, "status_code", _BUSY[0]) in _BUSY else CannotRun
+            raise kind(f"Cannot reach the Kubernetes cluster at {self.url}: {why}.", remedy) from error

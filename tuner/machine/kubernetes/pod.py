@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from tuner.core.errors import CannotRun
 from tuner.machine.kubernetes import status
-from tuner.machine.kubernetes.cluster import POLL_S, Cluster, Json, NotFound
+from tuner.machine.kubernetes.cluster import OUTAGE_S, POLL_S, Cluster, Json, NotFound
 from tuner.machine.kubernetes.orphans import HEARTBEAT_S, heartbeat, remove
 from tuner.machine.kubernetes.template import LAUNCH_LABEL
 from tuner.machine.launchers.base import Exit
@@ -14,7 +14,6 @@ from tuner.machine.launchers.base import Exit
 OBSTACLE_S = 10  # the scheduler needs a moment to see that the pod before has gone
 WARNING_S = 120  # a volume may take this long to move between nodes
 START_S = 1800  # a CUDA image, and a model that an init container downloads
-OUTAGE_S = 60
 
 
 class Pod:

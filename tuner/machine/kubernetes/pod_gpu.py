@@ -12,18 +12,24 @@ from tuner.machine.profiles import find_profile
 
 # HAMi sets this variable, and then reports it as the card's size.
 _IDENTIFY = "env | grep -o '^CUDA_DEVICE_MEMORY_LIMIT'; grep -m 1 '^model name' /proc/cpuinfo"
+_LIST_SLICES = "nvidia-smi -L 2>&1 | grep 'UUID: MIG-'"
 
 
 class PodGpu(Gpu):
     """`latest` gives the running trial's sample, or else the last one that was taken with no trial running."""
 
     def __init__(self, execute: Execute, latest: Callable[[], Sample | None], cpu: bool) -> None:
-        output = execute(["sh", "-c", f"{_IDENTIFY}\n{sample_script(not cpu)}"])
+        output = execute(["sh", "-c", f"{_IDENTIFY}\n{'' if cpu else _LIST_SLICES}\n{sample_script(not cpu)}"])
         lines = output.stdout.decode(errors="replace").splitlines()
         self._latest, self._first = latest, parse_sample(lines)
         if cpu:
             models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
             self.card = Card(models[0] if models else "CPU", self._first.limit_mib, is_cpu=True)
+        elif any("UUID: MIG-" in line for line in lines):
+            raise CannotRun(
+                "The pod's GPU is a MIG instance, whose memory nvidia-smi does not report.",
+                "Run the tuner itself in a pod that has the instance, with --launcher process.",
+            )
         elif seen := self._first.card:
             total_mib = seen.total_mib or self._first.host_total_mib
             if "CUDA_DEVICE_MEMORY_LIMIT" in lines:

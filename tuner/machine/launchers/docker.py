@@ -140,7 +140,15 @@ class DockerLauncher(Launcher):
             try:
                 with suppress(ImageNotFound):
                     return self._client.images.get(self._name)
-                return self._client.images.pull(self._name)
+                # images.pull() discards the progress, in which the daemon tells of a failure midway.
+                for progress in self._client.api.pull(self._name, stream=True, decode=True):
+                    if "error" in progress or "errorDetail" in progress:
+                        why = str(progress.get("error") or progress["errorDetail"].get("message")).rstrip(".")
+                        raise CannotRun(
+                            f"The pull of {self._name} failed: {why}.",
+                            "Check the network and the free space in Docker's data folder, and run this again.",
+                        )
+                return self._client.images.get(self._name)
             except APIError as error:
                 kind = BadInput if error.is_client_error() else CannotRun
                 raise kind(
