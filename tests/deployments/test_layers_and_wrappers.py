@@ -114,3 +114,19 @@ def test_a_secrets_variable_is_kept_out_whatever_it_is_called(tmp_path):
     secret = "---\nkind: Secret\nmetadata: {name: s}\nstringData: {LOGIN: hunter2, LLAMA_ARG_CTX_SIZE: '7'}\n"
     server = read_deployment(save(tmp_path, {"a.yaml": container + secret}))
     assert (server.env, server.flags) == ({"TZ": "UTC"}, {"--ctx-size": "7"})
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        '$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." &> /dev/null && pwd)',
+        '$(dirname $(dirname "$(readlink -f $0)"))',
+    ],
+)
+def test_a_path_from_the_scripts_own_is_worked_out(root, tmp_path):
+    path = save(tmp_path, {"bin/a.sh": f'ROOT={root}\nllama-server -m "$ROOT/a.gguf"'})
+    assert read_deployment(path).flags == {"--model": str(tmp_path / "a.gguf")}
+
+
+def test_a_service_without_an_image_runs_the_one_that_compose_builds(tmp_path):
+    assert read_deployment(save(tmp_path / "Chat", READ["built"])).image == "chat-owl"

@@ -27,6 +27,8 @@ UNREAD = {
     r"flags from \$\(cat flags\)": {"a.sh": "llama-server -m a.gguf $(cat flags)"},
     r"flags from \$\(mapfile A\)": {"a.sh": 'mapfile -t A < flags\nllama-server -m a.gguf "${A[@]}"'},
     r"flags from \$\(Get-Content": {"a.ps1": "$more = Get-Content flags\nllama-server -m a.gguf @more"},
+    r"flags from \$\(Get-Flags": {"a.ps1": "Start-Process llama-server -ArgumentList (Get-Flags -For 'my owl')"},
+    r"flags from \$\(ForEach": {"a.ps1": "$l = @()\ncat flags |\n  % { $l += $_ }\nllama-server -m a.gguf @l"},
 }
 UNDECIDED = {
     "a.sh": "N=0\nif command -v nvidia-smi; then N=9; fi\nllama-server -m a.gguf -ngl $N",

@@ -22,6 +22,7 @@ POWERSHELL = {
     """,
     "one-string": r"""$m = 'a.gguf'; Start-Process llama-server.exe "-m `"$($m)`" -c 7" -NoNewWindow""",
     "parameters": """
+        <# Starts the server. #>
         [CmdletBinding()]
         param(
             [Parameter(Mandatory = $false)][string]$Model = "a.gguf",  # the file
@@ -36,7 +37,8 @@ POWERSHELL = {
         try { llama-server -m $Model -c $c } catch { llama-server -c 3 }
     """,
     "values-of-blocks": """
-        $size = if ($env:SIZE) { $env:SIZE } else { 'small' }
+        $answer = Read-Host 'Size'
+        $size = if ($env:SIZE) { $env:SIZE } elseif ($answer) { $answer } else { 'small' }
         $c = switch ($size) { 'big' { 1 } 'small' { 7 } default { 2 } }
         llama-server -m a.gguf -c $c
     """,

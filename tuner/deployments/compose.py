@@ -1,7 +1,9 @@
 """Compose files, with their .env and their override file."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ MAX_EXTENDS = 50
 
 def read_compose(config: Mapping[str, Any], path: Path, files: Files) -> list[Deployment]:
     variables: Variables = {"HOME": str(Path.home()), "PWD": str(path.parent)}
+    variables["COMPOSE_PROJECT_NAME"] = re.sub(r"[^\w-]", "", scalar(config.get("name")) or path.parent.name)
     for name, value in files.variables(path.with_name(".env")).items():
         variables[name] = interpolate(value, variables)
     overrides = [path.with_name(f"{path.stem}.override{suffix}") for suffix in (".yml", ".yaml")]
@@ -117,7 +120,10 @@ def _service(name: str, parts: list[Any], variables: Variables, folder: Path, fi
         stage.words(entrypoint, words(service.get("command"))),
         partial(files.mounted, stage.copied | mounts),
     )
-    return behind_llama_swap(container, command, text_at, files) or servers_in(container, command, files, text_at)
+    found = behind_llama_swap(container, command, text_at, files) or servers_in(container, command, files, text_at)
+    if stage.base and not service.get("image"):  # Compose names the image that it builds
+        return [replace(server, image=f"{variables['COMPOSE_PROJECT_NAME']}-{name}".lower()) for server in found]
+    return found
 
 
 def _built(build: Any, text: Callable[[Any], str], folder: Path, files: Files) -> Stage:

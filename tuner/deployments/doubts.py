@@ -33,6 +33,7 @@ def with_doubts(
     if len(servers) != len(otherwise):
         return list(servers or otherwise)
     shown = "; ".join(list(dict.fromkeys(tests))[-_MAX_TESTS_SHOWN:])
+    shown = re.sub(r"\[ -true (.*?) \]", r"\1", shown)  # as PowerShell's users wrote it
     marked = []
     for server, other in zip(servers, otherwise, strict=True):
         flags, others = ({}, {}) if server == other else (server.settled().flags, other.settled().flags)

@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     r"""|(?P<word>@"\n[\s\S]*?\n"@|@'\n[\s\S]*?\n'@|&&|\|\||[;|&,!\n]"""
     rf"""|(?:{POWERSHELL.piece}|(?<=\w),(?=\w)|[^\s;|&,(){{}}>`"'])++)"""
 )
-_SEPARATORS = ("\n", ";", "|", "&&", "||")
+_SEPARATORS = ("\n", ";", "&&", "||")
 _COMPARISONS = ("-eq", "-ne", "-gt", "-ge", "-lt", "-le")
 _LAUNCHER_SWITCHES = ("-wait", "-nonewwindow", "-passthru", "-loaduserprofile", "-usenewenvironment")
 _temporaries = count()
@@ -74,7 +74,7 @@ def _block(nodes: Sequence[_Node], target: _Assignment | None = None) -> Iterato
     """`target` gets the block's value, as in `$a = if ($b) { 1 }`."""
     lines: list[list[_Node]] = []
     for line in _split(nodes, *_SEPARATORS):
-        is_open = lines and (isinstance(lines[-1][-1], _Assignment) or _key(lines[-1][-1]) in (",", "+"))
+        is_open = lines and (isinstance(lines[-1][-1], _Assignment) or _key(lines[-1][-1]) in (",", "+", "|"))
         # A pasted command often loses its continuation marks, and no statement starts with a flag.
         if lines and (is_open or re.fullmatch(r"else|elseif|catch|finally|\{|--?[a-z].*", _key(line[0]))):
             lines[-1] += line
@@ -89,7 +89,9 @@ def _statement(line: list[_Node], target: _Assignment | None) -> Iterator[Statem
     if isinstance(line[0], _Assignment):
         target, line = line[0], [node for node in line[1:] if not isinstance(node, _Assignment)] or ["''"]
     head, groups = _key(line[0]), [node.nodes for node in line if isinstance(node, _Brackets)]
-    if head == "if" and len(groups) > 1:
+    if "|" in line:
+        yield from _pipeline(line, target)
+    elif head == "if" and len(groups) > 1:
         for at in range(0, len(groups) - 1, 2):
             yield ["elif" if at else "if"], ";"
             yield from _condition(groups[at], ";")
@@ -111,6 +113,8 @@ def _statement(line: list[_Node], target: _Assignment | None) -> Iterator[Statem
     elif head == "foreach" and len(groups) == 2 and groups[0]:
         yield ["for", _Assignment(_key(groups[0][0])).name, "in", (yield from _value(groups[0][2:]))], ";"
         yield from _block(groups[1])
+    elif head in ("foreach-object", "foreach", "%") and groups:
+        yield from [(["_=$(ForEach-Object)"], ";"), *_block(groups[0])]
     elif head in ("try", "do", "while", "for") and groups:
         yield from _block(groups[-1] if head in ("while", "for") else groups[0])
     elif (method := re.fullmatch(r"(\$\w+)\.add(?:range)?", head)) and groups:
@@ -121,6 +125,13 @@ def _statement(line: list[_Node], target: _Assignment | None) -> Iterator[Statem
         yield target.of((yield from _value(line)))
     elif not re.match(r"""[$"'@]""", head) or ".exe" in head:  # a bare value is only printed
         yield from _command(line)
+
+
+def _pipeline(line: list[_Node], target: _Assignment | None) -> Iterator[Statement]:
+    for stage in _split(line, "|"):
+        yield from _statement(stage, None)
+    if target:
+        yield target.of(_computed(line))
 
 
 def _parameters(nodes: Sequence[_Node]) -> Iterator[Statement]:
@@ -142,7 +153,6 @@ def _command(line: list[_Node]) -> Iterator[Statement]:
 
 
 def _start_process(nodes: list[_Node]) -> Iterator[Statement]:
-    """It joins its arguments by spaces, and the program splits them again."""
     given = _arguments(nodes, "-filepath", "-argumentlist")
     words = ["start-process", (yield from _argument(given.get("-filepath", [])))]
     words.append((yield from _argument(given.get("-argumentlist") or given.get("-args") or ["''"])))
@@ -176,6 +186,8 @@ def _value(nodes: Sequence[_Node]) -> _Word:
     """What would take more than joining strings and lists becomes a reference without a value."""
     nodes = [node for node in nodes if node != "\n"]
     head, name = _key(nodes[0]) if nodes else "", f"_{next(_temporaries)}"
+    if "|" in nodes:
+        return _computed(nodes)
     if "+" in nodes and not any(_key(node).isdecimal() for node in nodes):
         for at, part in enumerate(_split(nodes, "+")):
             yield [f"{name}{'+' * bool(at)}={(yield from _value(part))}"], ";"
@@ -200,11 +212,19 @@ def _value(nodes: Sequence[_Node]) -> _Word:
         yield [f'{name}="{(yield from _value(nodes[:1]))}"'], ";"
     elif head == "split-path" and re.search(r"\$(?:myinvocation|pscommandpath)", _text(nodes), re.I):
         return "$PSScriptRoot"
+    elif head == "split-path" and len(operands := [node for node in nodes[1:] if _key(node) != "-parent"]) == 1:
+        return f"{(yield from _argument(operands))}\\.."
+    elif head == "read-host":  # answered with Enter
+        return "''"
     elif re.search(r"Collections\.(?:ArrayList|Generic\.List)", _text(nodes), re.I):
         yield [f"{name}=", "("], ";"
     else:
-        return f"$({re.sub(r'[()]', '', _text(nodes))})"
+        return _computed(nodes)
     return f"${name}"
+
+
+def _computed(nodes: Sequence[_Node]) -> str:
+    return f"$({re.sub(r'[()]', '', _text(nodes))})"
 
 
 def _condition(nodes: Sequence[_Node], operator: str, *, negated: bool = False) -> Iterator[Statement]:

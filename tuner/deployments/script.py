@@ -30,7 +30,7 @@ from tuner.deployments.words import (
     bounded,
     expand,
     guess_syntax,
-    split_words,
+    split_again,
     statements,
 )
 
@@ -207,7 +207,7 @@ class Script:
         if command in ("start", "screen") and (at := [n for n, word in enumerate(words) if is_server_name(word)]):
             return self.run(words[at[-1] :], assigned)  # a window's title comes first, and may be the server's name
         if command == "start-process":
-            return self.run([*words[1:2], *split_words(" ".join(words[2:]), windows=True)], assigned)
+            return self.run([*words[1:2], *split_again(words[2:])], assigned)
         if words[0] in ("source", ".") or (command == "call" and words[-1].lower().endswith((".bat", ".cmd"))):
             return self._include("".join(words[1:2]))
         if command in ("eval", "invoke-expression", "iex"):

@@ -37,8 +37,10 @@ def unread_file(path: Path, text: str) -> str | None:
         return None if is_shell else f"a script for {interpreter[1]}"
     if named := next((what for name, what in _BY_NAME.items() if re.fullmatch(name, path.name, re.I)), None):
         return named.format(name=path.name)
-    if path.suffix.lower() in (*BY_SUFFIX, ".ini", ".txt", ".command", ""):
-        is_data = re.match(r"(?:\s*#.*\n)*\s*(?:[\w-]+:\s|---|<|\{\s*\")", text)
+    if path.suffix.lower() in (*BY_SUFFIX, ".ini"):
+        return None
+    if path.suffix.lower() in (".txt", ".command", ""):
+        is_data = re.match(r"(?:\s*#.*\n)*\s*(?:[\w-]+:\s|---|<[?\w]|\{\s*\")", text)
         return "YAML, JSON or XML under another name" if is_data else None
     return f"a {path.suffix} file"
 

@@ -1,15 +1,16 @@
 """Command text split into words, as sh, cmd and PowerShell would split it. Nothing is run."""
 
 import math
+import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from tuner.core.errors import BadInput
-from tuner.deployments.deployment import UNKNOWN, unknown
+from tuner.deployments.deployment import REFERENCE, UNKNOWN, unknown
 
 Statement = tuple[list[str], str]
 """A command's words as written, without redirections, and the operator that ends it.
@@ -72,6 +73,10 @@ POWERSHELL = Syntax(
     operator=r"&&|\|\||[;&|\n]",
     comment=r"<#[\s\S]*?#>|#.*",
     escapable=r"[\s\S]",
+)
+_PATH_COMMAND = re.compile(
+    rf"\$\( ?(dirname|basename|realpath|readlink|cd)(?: -[\w-]+)* (?P<path>(?:{SH.piece}|[\w/.-])++)"
+    r"(?: *&?\d?> */dev/null(?: 2>&1)?)?(?: *(?:&&|;) *pwd(?: -P)?)? ?\)"
 )
 BY_SUFFIX = {".sh": SH, ".bash": SH, ".zsh": SH, ".bat": CMD, ".cmd": CMD, ".ps1": POWERSHELL}
 
@@ -212,8 +217,15 @@ def _value(reference: str, syntax: Syntax, variables: Variables) -> str | list[s
         return _product(reference, variables)
     if reference in ("$(pwd)", "`pwd`"):
         return variables.get("PWD", unknown(reference))
-    if re.fullmatch(r"\$\((?:cd .*)?dirname .*(?:\$\{?0|BASH_SOURCE).*\)", reference):
-        return variables.get(SCRIPT_FOLDER, unknown(reference))
+    if (
+        reference in ("$0", "${0}", "$BASH_SOURCE", "${BASH_SOURCE}", "${BASH_SOURCE[0]}")
+        and SCRIPT_FOLDER in variables
+    ):
+        return f"{variables[SCRIPT_FOLDER]}/script"
+    if about_path := _PATH_COMMAND.fullmatch(reference):
+        path = "".join(expand(about_path["path"], SH, variables, split=False))
+        change = {"dirname": posixpath.dirname, "basename": posixpath.basename}.get(about_path[1], posixpath.normpath)
+        return unknown(reference) if UNKNOWN in path else change(path)
     found = re.fullmatch(r"\$\{?(\w+)(?:\[[@*]\])?(?:(:?[-=?+]|##?|%%?)([\s\S]*))?(?(2)\}|\}?)", reference)
     if not found:
         return unknown(reference)
@@ -261,3 +273,9 @@ def split_words(text: str, *, windows: bool = False) -> list[str]:
         return list(lexer)
     except ValueError as error:
         raise BadInput("A quote in the server's command is never closed.", "Close it, or remove it.") from error
+
+
+def split_again(words: Sequence[str]) -> list[str]:
+    """Start-Process joins its arguments by spaces, and the program splits them. A reference stays whole."""
+    text = REFERENCE.sub(lambda found: re.sub("[\"']", "", found[0]).replace(" ", "\0"), " ".join(words))
+    return [word.replace("\0", " ") for word in split_words(text, windows=True)]
