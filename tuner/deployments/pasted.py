@@ -10,6 +10,7 @@ from tuner.deployments.batch import batch_statements
 from tuner.deployments.deployment import Deployment
 from tuner.deployments.doubts import decided
 from tuner.deployments.files import Files
+from tuner.deployments.scope import Scope
 from tuner.deployments.script import Script, plain_statements
 from tuner.deployments.subshells import plain_form
 from tuner.deployments.words import POWERSHELL, SH, Statement, guess_syntax, statements
@@ -35,7 +36,7 @@ def read_command(text: str) -> Deployment:
         commands = plain_statements(re.sub(_POWERSHELL_PROMPT, "", text), syntax)
     else:
         commands = (plain_form if syntax is SH else batch_statements)(_rejoined(statements(text, syntax)))
-    script = Script({**os.environ, "PWD": str(Path.cwd())}, Files(), syntax=syntax, is_pasted=True)
+    script = Script(Scope({**os.environ, "PWD": str(Path.cwd())}, syntax), Files(), is_pasted=True)
     servers = script.both_ways(commands)
     if len(servers) != 1:
         cause = f"The command starts {len(servers)} servers." if servers else "The command starts no server."

@@ -4,22 +4,21 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from pathlib import Path
 
 from tuner.core.errors import BadInput
-from tuner.deployments.batch import LABEL, batch_statements
+from tuner.deployments.batch import batch_statements
 from tuner.deployments.control_flow import follow, holds
-from tuner.deployments.deployment import UNKNOWN, Deployment, unknown
+from tuner.deployments.deployment import UNKNOWN, Deployment
 from tuner.deployments.docker_run import read_docker_run
 from tuner.deployments.doubts import refuse_computed_flags, with_doubts
 from tuner.deployments.files import Files, is_file, unseen
 from tuner.deployments.powershell import powershell_statements
 from tuner.deployments.programs import is_server_name, may_serve, only_prints, program_name, started
+from tuner.deployments.scope import ASSIGNMENT, Scope
 from tuner.deployments.subshells import plain_form
 from tuner.deployments.words import (
     BY_SUFFIX,
-    CMD,
     MAX_COMMANDS,
     POWERSHELL,
     SCRIPT_FOLDER,
@@ -27,16 +26,12 @@ from tuner.deployments.words import (
     Statement,
     Syntax,
     Variables,
-    bounded,
-    expand,
     guess_syntax,
     split_again,
     statements,
 )
 
-MAX_VARIABLES = 10_000  # a subshell copies them
 MAX_CALL_DEPTH = 50
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
 # These start the server and change nothing that a measurement would see.
 _TRANSPARENT = {"exec", "nohup", "env", "sudo", "time", "setsid", "call", "start", "tini", "dumb-init", "stdbuf"}
 _SHELLS = {"sh", "bash", "ash", "dash", "zsh"}
@@ -50,13 +45,13 @@ def read_script(path: Path, files: Files) -> list[Deployment]:
     home, folder, text = str(Path.home()), str(path.parent), files.text(path)
     variables: Variables = {"HOME": home, "USERPROFILE": home, "PWD": folder, SCRIPT_FOLDER: folder}
     syntax = BY_SUFFIX.get(path.suffix.lower()) or guess_syntax(text)
-    script = Script(variables, files, Deployment(name=path.stem, cwd=path.parent), syntax=syntax)
+    script = Script(Scope(variables, syntax), files, Deployment(name=path.stem, cwd=path.parent))
     return script.both_ways(plain_statements(text, syntax))
 
 
 def servers_in(base: Deployment, words: Sequence[str], files: Files, text_at: TextAt | None = None) -> list[Deployment]:
     """What a container or a unit starts with these words, which may be a shell and its script."""
-    script = Script({**base.env, "@": list(words) or ["--"]}, files, base, text_at=text_at)
+    script = Script(Scope({**base.env, "@": list(words) or ["--"]}), files, base, text_at)
     servers = script.both_ways([(['"$@"'], ";")])
     if not servers:
         files.note_bystander(words, base.env)
@@ -89,22 +84,16 @@ class _Reading:
 
 @dataclass
 class Script:
-    variables: Variables
+    scope: Scope
     files: Files
     base: Deployment = field(default_factory=Deployment)  # what every command inherits
-    syntax: Syntax = SH
     text_at: TextAt | None = None  # beside the container's mounts
     is_pasted: bool = False  # then any program with flags may be the server
     reading: _Reading = field(default_factory=_Reading)
-    exported: set[str] = field(default_factory=set)
-    exports_all: bool = False
-    is_below_label: bool = False
     has_ended: bool = False
     has_returned: bool = False
     functions: dict[str, list[Statement]] = field(default_factory=dict)
     entered: set[str] = field(default_factory=set)  # the functions and files being read, which may name themselves
-    # What the running function's local variables hide: each one's value, and whether it was exported.
-    shadowed: dict[str, tuple[str | list[str] | None, bool]] = field(default_factory=dict)
 
     def both_ways(self, commands: Sequence[Statement]) -> list[Deployment]:
         """The servers if each test that cannot be made holds, marked where they would differ if none did."""
@@ -114,10 +103,10 @@ class Script:
         return servers or (first.others[-1:] if self.is_pasted else [])
 
     def _read(self, commands: Sequence[Statement], *, assumption: bool) -> _Reading:
-        variables = {name if self.syntax is SH else name.upper(): value for name, value in self.variables.items()}
-        script = Script(
-            variables, self.files, self.base, self.syntax, self.text_at, self.is_pasted, _Reading(assumption)
-        )
+        scope = self.scope.copy()
+        if scope.syntax is not SH:  # Windows ignores the case of a name
+            scope.variables = {name.upper(): value for name, value in scope.variables.items()}
+        script = Script(scope, self.files, self.base, self.text_at, self.is_pasted, _Reading(assumption))
         follow(commands, script)
         return script.reading
 
@@ -125,30 +114,19 @@ class Script:
         self.reading.tests.append(test)
         return self.reading.assumption
 
-    def _assign(self, name: str, value: str | list[str]) -> None:
-        """`goto` is not followed, so below a label a variable that is set anew may as well have kept its value."""
-        if self.is_below_label and self.variables.get(name, value) != value:
-            value = unknown(f"$({name}, after a goto)")
-        self.variables[name] = value
-        if len(self.variables) > MAX_VARIABLES:
-            raise BadInput(f"The script sets over {MAX_VARIABLES:,} variables.", "Give the server's command alone.")
-
     def fork(self) -> Callable[[], None]:
         self.reading.add(depth=1)
-        outer = self.variables, self.exported, self.functions, self.shadowed, self.exports_all, self.base
-        ended = self.has_ended, self.has_returned
-        self.variables, self.exported = dict(self.variables), set(self.exported)
-        self.functions, self.shadowed = dict(self.functions), {}
+        outer = self.scope, self.functions, self.base, self.has_ended, self.has_returned
+        self.scope, self.functions = self.scope.copy(), dict(self.functions)
 
         def end() -> None:
-            self.variables, self.exported, self.functions, self.shadowed, self.exports_all, self.base = outer
-            self.has_ended, self.has_returned = ended
+            self.scope, self.functions, self.base, self.has_ended, self.has_returned = outer
             self.reading.add(depth=-1)
 
         return end
 
     def value_of(self, word: str) -> str:
-        return " ".join(expand(word, self.syntax, self.variables, split=False))
+        return self.scope.value_of(word)
 
     def _enter(self, name: str, commands: Iterable[Statement]) -> bool | None:
         if name in self.entered:
@@ -159,40 +137,11 @@ class Script:
         self.has_ended, self.has_returned = self.has_ended and not self.has_returned, False
         return succeeded
 
-    def _set_arguments(self, arguments: Sequence[str]) -> None:
-        for number in range(len(self.variables.get("@", []))):
-            self.variables.pop(str(number + 1), None)
-        self.variables.update({str(number): word for number, word in enumerate(arguments, 1)}, **{"@": list(arguments)})
-
     def execute(self, words: list[str]) -> bool | None:
         self.reading.add(commands=1)
         if words[0] in ("[", "[[", "test") or words[-1] == "]]":  # && and || have cut a [[ ]] into several tests
             return holds([self.value_of(word) for word in words if word not in ("[", "[[", "test", "]", "]]")])
-        declares = words[0] in ("export", "local", "readonly", "declare", "typeset")
-        if words[0] in ("local", "declare", "typeset") and "-g" not in words:
-            self._shadow(re.split(r"\+?=", word)[0] for word in takewhile("(".__ne__, words[1:]))
-        export, words = words[0] == "export", words[declares:]
-        while declares and words and words[0].startswith("-"):
-            words = words[1:]
-        assigned: dict[str, str] = {}
-        while words and (found := _ASSIGNMENT.fullmatch(words[0])):
-            name, before = found[1], self.variables.get(found[1], "") if found[2] else ""
-            copied = self.variables.get(found[3][1:].upper()) if self.syntax is POWERSHELL else None
-            if words[1:2] == ["("] or isinstance(before, list) or (isinstance(copied, list) and not before):
-                items = self._expand(words[2:] if words[1:2] == ["("] else [found[3]])
-                self._assign(name, [*(before if isinstance(before, list) else ()), *items])
-                return True
-            assigned[name], words = bounded(before + self.value_of(found[3])), words[1:]
-            if export or not words or all(map(_ASSIGNMENT.fullmatch, words)):
-                self._assign(name, assigned[name])
-        if export or (self.exports_all and not words):
-            self.exported |= {*assigned, *words}
-        return declares or self.run(self._expand(words), assigned)
-
-    def _expand(self, words: Sequence[str]) -> list[str]:
-        parts = [part for word in words for part in expand(word, self.syntax, self.variables)]
-        bounded(" ".join(parts))
-        return parts
+        return self.run(*self.scope.take_assignments(words))
 
     def run(self, words: list[str], assigned: Mapping[str, str]) -> bool | None:
         self.reading.add(depth=1)
@@ -202,8 +151,9 @@ class Script:
 
     def _run(self, words: list[str], assigned: Mapping[str, str]) -> bool | None:
         command, found = program_name(words[0]), len(self.reading.servers)
-        if (name := words[0] if self.syntax is SH else command) in self.functions:
-            return self._call(name, words[1:], assigned)
+        if (name := words[0] if self.scope.syntax is SH else command) in self.functions:
+            with self.scope.in_function(words[1:], assigned):
+                return self._enter(name, self.functions[name])
         if command in ("start", "screen") and (at := [n for n, word in enumerate(words) if is_server_name(word)]):
             return self.run(words[at[-1] :], assigned)  # a window's title comes first, and may be the server's name
         if command == "start-process":
@@ -211,54 +161,30 @@ class Script:
         if words[0] in ("source", ".") or (command == "call" and words[-1].lower().endswith((".bat", ".cmd"))):
             return self._include("".join(words[1:2]))
         if command in ("eval", "invoke-expression", "iex"):
-            return self._enter(command, plain_statements(" ".join(words[1:]), self.syntax))
+            return self._enter(command, plain_statements(" ".join(words[1:]), self.scope.syntax))
         if command in _TRANSPARENT:
             rest = words[1:]
             while rest and re.fullmatch(r"-.*|/[A-Za-z]{1,4}|" if command == "start" else "-.*", rest[0]):
                 rest = rest[2 if rest[0] in ("-u", "-a") else 1 :]
-            while rest and (setting := _ASSIGNMENT.fullmatch(rest[0])):
+            while rest and (setting := ASSIGNMENT.fullmatch(rest[0])):
                 assigned, rest = {**assigned, setting[1]: setting[3]}, rest[1:]
             succeeded = self.run(rest, assigned)
             self.has_ended |= command == "exec" and len(self.reading.servers) > found
             return succeeded
-        if self._run_builtin(command, words):
-            return command != "false" and (command != "return" or words[1:] in ([], ["0"]))
-        self._run_program(command, words, replace(self.base, env=self._environment(assigned)))
-        return None
-
-    def _run_builtin(self, command: str, words: list[str]) -> bool:
-        """Says whether the command is the shell's own."""
-        names = [word for word in takewhile("<<<".__ne__, words[1:]) if word.isidentifier()]
         if command in ("cd", "pushd", "set-location", "push-location"):
             if len(words) > 1 and UNKNOWN not in words[-1]:
                 self.base = replace(self.base, cwd=(self.base.cwd or Path()) / words[-1])
-                self.variables["PWD"] = str(Path(str(self.variables.get("PWD", "")), words[-1]))
-        elif command == "unset":
-            for name in names:
-                self.variables.pop(name, None)
-        elif words[:2] == ["set", "--"]:
-            self._set_arguments(words[2:])
-        elif command == "set":
-            self.exports_all = "-a" in words or (self.exports_all and "+a" not in words)
-        elif command == "shift":
-            self._set_arguments(self.variables.get("@", [])[int(words[-1][:9]) if words[-1].isdecimal() else 1 :])
-        elif command == "for" and names:
-            self._assign(names[0], words[3:] if len(words) < 5 else unknown(f"$(for {names[0]} in ...)"))
-        elif command == "read" and "<<<" in words and len(names) == 1:
-            self._assign(names[0], " ".join(words[words.index("<<<") + 1 :]).split())
-        elif command in ("read", "mapfile", "readarray") and not any(re.match(r"-\w*p", word) for word in words):
-            self.variables.update(dict.fromkeys(names, unknown(f"$({command} {' '.join(names)})")))
-        elif command == "param" and names:
-            self._bind(names[0], words[2:])
+                self.scope.variables["PWD"] = str(Path(str(self.scope.variables.get("PWD", "")), words[-1]))
         elif command in ("exit", "return"):
             # Before any server, an exit is a guard that a working script gets past.
             self.has_returned = command == "return" and bool(self.entered)
             self.has_ended = self.has_returned or bool(self.reading.servers)
-        elif words == [LABEL]:
-            self.is_below_label = self.syntax is CMD
-        else:
-            return command in ("true", "false", LABEL) or only_prints(command)
-        return True
+            return words[1:] in ([], ["0"])
+        elif not (command in ("true", "false") or only_prints(command) or self.scope.run_builtin(command, words)):
+            env = {**self.scope.environment(self.base.env), **assigned}
+            self._run_program(command, words, replace(self.base, env=env))
+            return None
+        return command != "false"
 
     def _run_program(self, command: str, words: list[str], here: Deployment) -> None:
         found = len(self.reading.servers)
@@ -272,7 +198,9 @@ class Script:
             self._child(here, text, arguments[1:])
             return
         if command in ("docker", "podman", "nerdctl") and _is_run(words):
-            container, words = read_docker_run(words[words.index("run") + 1 :], self.variables, self.base, self.files)
+            container, words = read_docker_run(
+                words[words.index("run") + 1 :], self.scope.variables, self.base, self.files
+            )
             self._child(container, '"$@"', words or ["--"])
             if len(self.reading.servers) == found:
                 self.files.note_bystander(words, container.env)
@@ -294,12 +222,12 @@ class Script:
     def _child(self, base: Deployment, text: str, arguments: Sequence[str], folder: str = "") -> None:
         """A new shell, which inherits only the environment."""
         variables: Variables = {**base.env, **({SCRIPT_FOLDER: folder} if folder else {})}
-        child = Script(variables, self.files, base, SH, self.text_at, self.is_pasted, self.reading)
-        child._set_arguments(arguments)
+        child = Script(Scope(variables), self.files, base, self.text_at, self.is_pasted, self.reading)
+        child.scope.set_arguments(arguments)
         follow(plain_statements(text, SH), child)
 
     def _path(self, word: str) -> str:
-        word = word if self.syntax is SH else word.replace("\\", "/")
+        word = word if self.scope.syntax is SH else word.replace("\\", "/")
         if self.base.image:
             return posixpath.normpath(posixpath.join((self.base.cwd or Path("/")).as_posix(), word))
         return str((self.base.cwd or Path()) / word)
@@ -312,42 +240,9 @@ class Script:
 
     def _include(self, word: str) -> bool | None:
         if (text := self._text(word)) is not None:
-            return self._enter(self._path(word), plain_statements(text, self.syntax))
+            return self._enter(self._path(word), plain_statements(text, self.scope.syntax))
         self.base = replace(self.base, notes=(*self.base.notes, *unseen([Path(word.replace(UNKNOWN, ""))])))
         return None
-
-    def _environment(self, assigned: Mapping[str, str]) -> dict[str, str]:
-        inherited = {name: self.variables.get(name) for name in (*self.base.env, *sorted(self.exported))}
-        return {**{name: value for name, value in inherited.items() if isinstance(value, str)}, **assigned}
-
-    def _bind(self, name: str, default: list[str]) -> None:
-        """One of PowerShell's parameters: by name, by position, or else its default."""
-        given = list(self.variables.get("@", []))
-        at = next((at + 1 for at, word in enumerate(given) if word.upper() == f"-{name}"), 0)
-        value = [word for word in given[at : at + 1] if not word.startswith("-")]
-        self._set_arguments(given[: max(at - 1, 0)] + given[at + len(value) :])
-        if value := value or ["True"] * bool(at) or default:
-            self._assign(name, value[0] if len(value) == 1 else value)
-
-    def _call(self, name: str, arguments: Sequence[str], assigned: Mapping[str, str]) -> bool | None:
-        outer_arguments, outer_shadowed = self.variables.get("@", []), self.shadowed
-        self.shadowed = {}
-        self._shadow(assigned)
-        self.variables.update(assigned)
-        self.exported |= assigned.keys()
-        self._set_arguments(arguments)
-        succeeded = self._enter(name, self.functions[name])
-        self._set_arguments(outer_arguments)
-        for local, (value, was_exported) in self.shadowed.items():
-            self.variables.pop(local, None)
-            self.variables.update({} if value is None else {local: value})
-            (self.exported.add if was_exported else self.exported.discard)(local)
-        self.shadowed = outer_shadowed
-        return succeeded
-
-    def _shadow(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.shadowed.setdefault(name, (self.variables.get(name), name in self.exported))
 
 
 def _is_run(words: Sequence[str]) -> bool:
