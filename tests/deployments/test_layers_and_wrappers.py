@@ -5,6 +5,7 @@ import pytest
 from tests.deployments.shapes import pod, save
 from tuner.core.errors import BadInput
 from tuner.deployments import read_deployment
+from tuner.deployments.source import Source
 
 IMAGE = "example.org/llama.cpp:server"
 SERVICE = f"services:\n  owl:\n    image: {IMAGE}\n    command: -m a.gguf\n"
@@ -100,8 +101,18 @@ def test_what_would_grow_without_end_is_refused(case, tmp_path):
         {"a.service": "[Service]\nEnvironmentFile=gone.env\nExecStart=llama-server -m a.gguf"},
     ],
 )
-def test_a_missing_file_of_variables_is_reported(files, tmp_path):
-    assert "gone.env is not here" in read_deployment(save(tmp_path, files)).notes[0]
+def test_a_missing_file_of_variables_is_reported_and_gives_no_baseline(files, tmp_path):
+    path = save(tmp_path, files)
+    assert "gone.env is not here" in Source(path).server.undecided[0]
+    with pytest.raises(BadInput, match=r"gone\.env is not here"):
+        read_deployment(path)
+
+
+def test_an_optional_file_of_variables_may_be_missing(tmp_path):
+    compose = SERVICE + "    env_file: [{path: gone.env, required: false}]\n"
+    unit = "[Service]\nEnvironmentFile=-gone.env\nExecStart=llama-server -m a.gguf"
+    for files in ({"compose.yaml": compose}, {"a.service": unit}):
+        assert read_deployment(save(tmp_path, files)).flags == {"--model": "a.gguf"}
 
 
 def test_values_from_the_cluster_are_reported(tmp_path):

@@ -59,7 +59,10 @@ def _with_parents(parts: list[Any], layers: Sequence[Any], path: Path, files: Fi
 def _from_folder(service: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Another file's relative paths start in its own folder."""
     return service | {
-        "env_file": [str(folder / scalar(dig(entry, "path") or entry)) for entry in items(service, "env_file")],
+        "env_file": [
+            {**mapping(entry), "path": str(folder / scalar(dig(entry, "path") or entry))}
+            for entry in items(service, "env_file")
+        ],
         "volumes": [f"{folder}/{one}" if str(one).startswith(".") else one for one in items(service, "volumes")],
     }
 
@@ -80,7 +83,7 @@ def _service(name: str, parts: list[Any], variables: Variables, folder: Path, fi
 
     env: dict[str, str] = {}
     mounts: dict[str, str] = {}
-    entries = (entry for part in _adding_up(parts, "env_file") for entry in items(part, "env_file"))
+    entries = [entry for part in _adding_up(parts, "env_file") for entry in items(part, "env_file")]
     env_files = [folder / text(dig(entry, "path") or entry) for entry in entries]
     for file in env_files:
         env |= files.variables(file)
@@ -112,7 +115,9 @@ def _service(name: str, parts: list[Any], variables: Variables, folder: Path, fi
         image=text(service.get("image")) or stage.base or None,
         cwd=Path(directory) if (directory := text(service.get("working_dir")) or stage.folder) else None,
         mounts=mounts,
-        notes=unseen(env_files),
+        undecided=unseen(
+            file for file, one in zip(env_files, entries, strict=True) if dig(one, "required") is not False
+        ),
         memory_limit_bytes=docker_bytes(text(limit)),
     )
     entrypoint = None if service.get("entrypoint") is None else words(service["entrypoint"])

@@ -42,7 +42,7 @@ class Deployment:
     container: str | None = None  # the server's container in it
     objects: tuple[Mapping[str, Any], ...] = ()  # the other rendered objects
     unresolved: tuple[str, ...] = ()  # references left standing in argv, such as $(nproc) or a Secret's key
-    undecided: tuple[str, ...] = ()  # a sentence on each flag that hangs on a test that cannot be made
+    undecided: tuple[str, ...] = ()  # why flags may be other than they read; then this is no baseline
     notes: tuple[str, ...] = ()  # what the reader had to assume
 
     @cached_property

@@ -55,7 +55,7 @@ def read_docker_run(
         env={name: value for file in env_files for name, value in files.variables(file).items()} | env,
         image=rest[0],
         cwd=Path(folder) if folder else None,
-        notes=unseen(env_files),
+        undecided=unseen(env_files),
         mounts=mounts,
         memory_limit_bytes=docker_bytes(options.get("--memory") or options.get("-m")),
     )

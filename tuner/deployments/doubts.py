@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tuner.core.errors import BadInput
 from tuner.deployments.deployment import REFERENCE, Deployment
+from tuner.deployments.secrets import masked
 from tuner.describe.dialect import server_facts
 from tuner.describe.flags import known_flags
 
@@ -20,7 +21,7 @@ def refuse_computed_flags(server: Deployment) -> Deployment:
         is_value = option.arity if option else before.startswith("-")
         if reference and _COMPUTED.match(reference[1]) and not is_value:
             raise BadInput(
-                f"The server gets flags from {reference[1]}, which only running the script would tell.",
+                f"The server gets flags from {masked(reference[1])}, which only running the script would tell.",
                 "Write the flags in its place, or give the command that it ends in with --command.",
             )
     return server
@@ -33,19 +34,19 @@ def with_doubts(
     if len(servers) != len(otherwise):
         return list(servers or otherwise)
     shown = "; ".join(list(dict.fromkeys(tests))[-_MAX_TESTS_SHOWN:])
-    shown = re.sub(r"\[ -true (.*?) \]", r"\1", shown)  # as PowerShell's users wrote it
+    shown = masked(re.sub(r"\[ -true (.*?) \]", r"\1", shown))  # as PowerShell's users wrote it
     marked = []
     for server, other in zip(servers, otherwise, strict=True):
         flags, others = ({}, {}) if server == other else (server.settled().flags, other.settled().flags)
         names = [name for name in flags | others if flags.get(name) != others.get(name)]
         names = [name for name in names if name not in server_facts().launch_only | server_facts().secret]
         notes = [f"{name} depends on a test that only running the script would make: {shown}." for name in names]
-        marked.append(replace(server, undecided=tuple(notes)))
+        marked.append(replace(server, undecided=(*server.undecided, *notes)))
     return marked
 
 
 def decided(server: Deployment) -> Deployment:
     """For a baseline, which must not be a guess."""
     if server.undecided:
-        raise BadInput(server.undecided[0], "Give the command that the script ends in with --command.")
+        raise BadInput(server.undecided[0], "Give the command that it comes to with --command.")
     return server

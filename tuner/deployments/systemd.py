@@ -39,7 +39,7 @@ def read_unit(path: Path, files: Files) -> list[Deployment]:
     if "Image" in settings:
         return _quadlet(path, settings, files)
     env = dict(word.partition("=")[::2] for line in settings.get("Environment", ()) for word in split_words(line))
-    env_files = [path.parent / name.lstrip("-").replace(UNKNOWN, "") for name in settings.get("EnvironmentFile", ())]
+    env_files = {path.parent / one.lstrip("-").replace(UNKNOWN, ""): one for one in settings.get("EnvironmentFile", ())}
     for file in env_files:
         env |= files.variables(file)
     last = {key: values[-1] for key, values in settings.items()}
@@ -47,7 +47,8 @@ def read_unit(path: Path, files: Files) -> list[Deployment]:
         env=env,
         cwd=at_home(last["WorkingDirectory"].lstrip("-")) if "WorkingDirectory" in last else None,
         memory_limit_bytes=docker_bytes(last.get("MemoryMax")),
-        notes=unseen(env_files),
+        notes=unseen(file for file, written in env_files.items() if written.startswith("-")),
+        undecided=unseen(file for file, written in env_files.items() if not written.startswith("-")),
     )
     words = [part for word in split_words(last.get("ExecStart", "").lstrip("-+!:")) for part in _expand(word, env)]
     for key in settings.keys() - {"ExecStart", "Environment"}:
