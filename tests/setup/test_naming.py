@@ -26,10 +26,13 @@ WARM = "LLAMA_ARG_TEMPERATURE=0.5"  # of the study `warm`; that release dropped 
 def settings(tuner_home, tmp_path, monkeypatch):
     with closing(sqlite3.connect(tuner_home / "tuner.db")) as database:
         database.executescript((Path(__file__).parent / "studies-0.1.0.sql").read_text(encoding="utf-8"))
-    command = f"TZ=UTC GGML_FOO=1 {scripted_study(tmp_path, monkeypatch)['command']}"
-    return lambda variables="", **more: api.load_settings(
-        options=OPTIONS | {"command": f"{variables} {command}"} | more
-    )
+    scripted = scripted_study(tmp_path, monkeypatch)
+
+    def load(variables="", **more):
+        command = f"{variables} TZ=UTC GGML_FOO=1 {scripted['command']}"
+        return api.load_settings(options=OPTIONS | {"command": command, "machine": scripted["machine"]} | more)
+
+    return load
 
 
 def opened(settings):
