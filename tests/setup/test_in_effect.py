@@ -151,3 +151,19 @@ def test_a_config_ini_that_cannot_be_hidden_fails_the_trials_that_it_would_chang
 def test_a_build_that_reads_no_config_ini_gets_none(engine_9222, toys, config_home):
     setup = planned(command=f"XDG_CONFIG_HOME={config_home} {engine_9222} -m {toys / 'toy-mtp.gguf'}")
     assert setup.baseline.config.knobs["speculation"] == "none"
+
+
+@pytest.mark.real
+def test_in_a_container_both_config_files_and_the_images_variables_count(docker_image, engine_v1, toys, config_home):
+    """The image has no v1.0, so that is mounted, with what it needs of this machine."""
+    save(config_home, {"system/config.ini": "batch-size = 256\nubatch-size = 64"})
+    mounts = {folder: folder for folder in ("/usr", "/bin", "/lib", "/lib64", engine_v1.parent, toys)}
+    mounts |= {config_home: "/config", config_home / "system": "/etc/llama.cpp"}
+    volumes = " ".join(f"-v {outside}:{inside}" for outside, inside in mounts.items())
+    docker = f"docker run -e XDG_CONFIG_HOME=/config {volumes} --entrypoint {engine_v1} {docker_image}"
+    with opened(command=f"{docker} -m {toys / 'toy-mtp.gguf'} -t 1 -np 1 --no-warmup") as (setup, testbed):
+        knobs = setup.baseline.config.knobs
+        assert [knobs[name] for name in ("speculation", "ubatch", "batch")] == ["mtp", 128, 256]
+        assert setup.baseline.command.value("--alias") == "from-the-image"
+        with testbed.launch(setup.baseline.render({"speculation": "none"}), config_home / "log") as server:
+            assert server.ask(replace(warmup()[0][0], max_tokens=8)).drafted == 0
