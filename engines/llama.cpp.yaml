@@ -1,4 +1,4 @@
-title: Upstream llama.cpp from b9131, before 0.9
+title: Upstream llama.cpp from b9131
 detect: {rank: 10, words: [draft-simple]}
 chains: true
 bare_drafter: draft

@@ -11,6 +11,8 @@ from tuner.describe.space import derive, obstacle
 from tuner.describe.space_file import load_space
 from tuner.describe.translate import translate
 from tuner.describe.vetting import refuse_untunable, vet_speculation
+from tuner.predict.fit import Fit
+from tuner.predict.speculation import speculation_of
 
 TYPES = [(name, kind) for name, dialect in dialects().items() for kind in dialect.types]
 TODAY = "llama.cpp-v1"
@@ -70,6 +72,31 @@ def test_a_type_is_refused_without_its_drafter_and_with_another(shapes, dialect,
     for other in (None, *({"draft", "mtp", "eagle3", "dflash"} - {kind})):
         base = baseline(dialect, shapes, other)
         assert obstacle("speculation", kind, base, shapes["target"], shapes.get(other)), other
+
+
+@pytest.mark.parametrize(("dialect", "kind"), TYPES)
+def test_a_type_is_charged_its_memory(shapes, dialect, kind):
+    target = shapes["target"].model_copy(update={"architecture": "qwen35", "state_mib": (25,)})
+    drafter = shapes.get(kind) and shapes[kind].model_copy(
+        update={"weights_mib": 500, "layer_mib": (100,), "mtp_mib": 400 * (kind == "mtp")}
+    )
+    base = baseline(dialect, shapes, kind)
+    one, fit = base.engine.speculation[kind], Fit(base, target, drafter, limit_mib=24_000)
+    parts = fit.estimate(base.render({"speculation": kind, "draft_max": 5})).parts
+    assert (parts.get("drafter", 0) + parts.get("MTP head", 0) >= 400) == bool(one.drafter)
+    states = 5 if "rollback_states" in one.memory else base.engine.dialect.spare_state
+    assert parts.get("rollback state", 0) == pytest.approx(100 * states)
+
+
+@pytest.mark.parametrize(("dialect", "kind"), TYPES)
+def test_a_type_gets_a_prediction(shapes, dialect, kind):
+    base = baseline(dialect, shapes, kind)
+    knobs = base.render({"speculation": kind, "adaptive_depth": False}).knobs
+    modelled = speculation_of(knobs, base.engine)
+    assert modelled.ngram or (modelled.drafter.family, modelled.drafter.only_as_seen) == (
+        base.engine.speculation[kind].family,
+        False,
+    )
 
 
 @pytest.mark.parametrize(

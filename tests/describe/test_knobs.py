@@ -159,3 +159,8 @@ def test_a_batch_holds_the_longest_draft_of_every_slot():
 def test_the_prompt_caches_knobs_are_written_and_read_back():
     knobs = {"cache_ram": -1, "checkpoints": 0, "checkpoint_step": 256, "slot_similarity": 0.5}
     assert base("-cram 0", "llama.cpp-v1").render(knobs).knobs.items() >= knobs.items()
+
+
+def test_the_default_speculation_overwrites_only_the_flags_before_it():
+    knobs = base("--spec-ngram-mod-n-match 8 --spec-default --spec-ngram-mod-n-max 50").config.knobs
+    assert (knobs["ngram_size"], knobs["ngram_draft_max"]) == (24, 50)

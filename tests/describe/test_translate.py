@@ -70,7 +70,7 @@ def test_changes_list_only_what_differs():
     ("flags", "dialect"),
     [
         ("-m m -c 1", "llama.cpp-v1"),
-        ("-m m --mlock", "llama.cpp"),
+        ("-m m --mlock", "llama.cpp-mid"),
         (OLD, "llama.cpp-old"),
         ("--spec-type mtp", "llama.cpp-mtp"),
         ("--spec-type dflash --spec-dflash-cross-ctx 512", "beellama"),

@@ -46,14 +46,14 @@ class Engine:
         Of equals, today's upstream goes first, and then the plainest.
         """
 
-        def fit(engine: Engine) -> tuple[int, bool, bool, int]:
+        def fit(engine: Engine) -> tuple[int, int, bool, int]:
             command = engine.split(argv)
             types = {speculation.type for speculation in engine.dialect.types.values()}
             score = sum(engine.table.find(flag.spelling) is not None for flag in command.flags)
             score += sum(name in types for listed in command.all_values("--spec-type") for name in listed.split(","))
             score += sum(command.value(flag) in engine.kv_types for flag in ("--cache-type-k", "--cache-type-v"))
-            dialect = engine.dialect
-            return score, bool(dialect.succeeds), dialect.extends is None and dialect.chains, -dialect.detect.rank
+            dialect, rank = engine.dialect, engine.dialect.detect.rank
+            return score, rank if dialect.succeeds else 0, dialect.extends is None and dialect.chains, -rank
 
         return max(map(cls.assumed, dialects().values()), key=fit)
 

@@ -103,6 +103,7 @@ class Baseline:
     def read(self, command: Command) -> dict[str, Value]:
         """The knobs in effect. `context` is what one request can use, and is absent where the server chooses it."""
         knobs: dict[str, Value] = {"speculation": self._speculation(command)}
+        command = self._after_presets(command)
         changed = {knob: value for one in self.active(knobs["speculation"]) for knob, value in one.defaults.items()}
         for name, flag in (self.speculation_flags(knobs["speculation"]) | self.engine.plain_flags).items():
             knob = self.engine.knob(name)
@@ -214,6 +215,14 @@ class Baseline:
     @cached_property
     def _drafter_types(self) -> list[str]:
         return self.engine.types_for(self.drafter_shape) if self.drafter_shape else []
+
+    def _after_presets(self, command: Command) -> Command:
+        """--spec-default overwrites what the flags before it have said about its type."""
+        for index, flag in reversed(list(enumerate(command.flags))):
+            if name := server_facts().presets.get(flag.name):
+                before = Command(command.flags[:index]).without(set(self.speculation_flags(name).values()))
+                return Command((*before.flags, *command.flags[index:]))
+        return command
 
     def _speculation(self, command: Command) -> str:
         dialect = self.engine.dialect
