@@ -7,9 +7,11 @@ import pytest
 from tuner.core.errors import BadInput
 from tuner.describe.workloads import BUILT_IN, filler, load_workload, prose
 from tuner.describe.workloads.lengths import prompt_characters
+from tuner.describe.workloads.repeats import Repeats
 from tuner.describe.workloads.request_body import body_of
 
-# A change of prompts must raise VERSION in catalogue.py. The same hashes on every Python show that the text is, too.
+# A change of existing prompts must raise VERSION in catalogue.py.
+# The same hashes on every Python show that the text is, too.
 CONTENT = {"coding": "0468ed378015", "chat": "27faa7c94c01", "json": "bc4dda619f8e", "long-context": "9107c3e64dcb"}
 FIRST_RELEASE = {
     "coding": "fb9b2d6b25ca",
@@ -33,7 +35,7 @@ def test_sets_are_large_enough_and_share_no_prompt_or_id(built_in):
     assert len(tasks) == sum(sizes)
     assert all(size >= wanted for size, wanted in zip(sizes, least, strict=True))
     assert len({request.id for request in requests}) == len(requests)
-    assert len({json.dumps(request.messages) for request in requests}) == len(requests)
+    assert all(map(Repeats().is_new, requests))
 
 
 def test_every_run_of_mix_tasks_holds_the_same_kinds(built_in):

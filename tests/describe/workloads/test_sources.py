@@ -4,26 +4,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.logs import assistant, lines, user
 from tuner.core.errors import BadInput
 from tuner.describe.workloads import load_workload
 from tuner.describe.workloads.request_body import body_of
-from tuner.describe.workloads.sources import read_source
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def assistant(text):
-    return {"role": "assistant", "content": text}
-
-
-def lines(*records):
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+from tuner.describe.workloads.sources import read_path
 
 
 def bodies(path):
-    return [body_of(request) for task in read_source(path).tasks for request in task]
+    return [body_of(request) for task in read_path(path).tasks for request in task]
 
 
 @pytest.fixture
@@ -104,7 +93,7 @@ def test_a_bad_file_is_refused_with_its_line(saved, content, message):
 
 
 def test_duplicates_are_dropped_with_a_note(saved):
-    source = read_source(saved(lines({"prompt": "a"}, {"prompt": "b"}, {"messages": [user("a")], "max_tokens": 3})))
+    source = read_path(saved(lines({"prompt": "a"}, {"prompt": "b"}, {"messages": [user("a")], "max_tokens": 3})))
     assert len(source.tasks) == 2
     assert "Duplicates" in source.notes[0] and "line 3" in source.notes[0]
 
@@ -112,7 +101,7 @@ def test_duplicates_are_dropped_with_a_note(saved):
 def test_lines_that_extend_each_other_become_a_session(saved):
     turns = [user("a"), assistant("b"), user("c"), assistant("d"), user("e")]
     path = saved(lines(*({"messages": turns[:count]} for count in (1, 3, 5)), {"prompt": "z"}))
-    assert [[request.continues for request in task] for task in read_source(path).tasks] == [
+    assert [[request.continues for request in task] for task in read_path(path).tasks] == [
         [False, True, True],
         [False],
     ]
@@ -152,7 +141,7 @@ def test_logs_and_batch_files_give_their_requests_only(saved):
         )
     )
     assert bodies(path) == [{"messages": [user(text)], "max_tokens": 256} for text in "ab"]
-    assert "line 2" in read_source(path).notes[0]
+    assert "line 2" in read_path(path).notes[0]
 
 
 def test_a_sharegpt_conversation_is_asked_up_to_its_last_reply(saved):
@@ -176,7 +165,7 @@ def test_the_servers_prompt_log_loses_its_template_and_keeps_its_sessions(saved,
     saved(opening + invitation, "log/000000000950.txt")
     saved(opening + turn.format("assistant", "c") + turn.format("user", "d") + invitation, "log/000000001200.txt")
     folder = saved("[\n  1,\n  2\n]", "log/000000001300.txt").parent
-    ((first, second),) = read_source(folder).tasks
+    ((first, second),) = read_path(folder).tasks
     assert (first.messages, second.messages) == ((user("a\nb"),), (user("a\nb"), assistant("c"), user("d")))
 
 
@@ -194,7 +183,8 @@ def test_a_source_folder_gives_its_code_without_secrets_or_binaries(saved):
     assert main.startswith("Review src/main.py") and main.endswith("```\nx = 1\n```")
 
 
-KEYS = st.sampled_from(["messages", "prompt", "role", "content", "body", "tools", "system", "max_tokens", "requests"])
+NAMES = "messages prompt role content body tools system max_tokens requests input turns type response timestamp history"
+KEYS = st.sampled_from(NAMES.split())
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["user", "assistant", "", "{", "[1]"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),

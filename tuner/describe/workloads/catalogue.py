@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 from tuner.core.errors import BadInput, suggest
@@ -15,7 +15,7 @@ from tuner.describe.workloads.coding import coding_task
 from tuner.describe.workloads.lengths import prompt_characters
 from tuner.describe.workloads.long_context import long_context_task
 from tuner.describe.workloads.material import warmup
-from tuner.describe.workloads.sources import read_source
+from tuner.describe.workloads.sources import Traffic, read_path
 from tuner.describe.workloads.structured import json_task
 from tuner.describe.workloads.workload import LazyTasks, Workload
 
@@ -47,12 +47,12 @@ def load_workload(reference: str, *, session_tokens: int = SESSION_TOKENS) -> Wo
     return Workload(reference, digest, warmup(), search, confirm, mix, nightly_tasks=len(SETS[reference][1][0]))
 
 
-def tasks_in_order(reference: str) -> tuple[Sequence[Task], tuple[str, ...]]:
-    """Every task before the split into sets, and the notes on reading them."""
-    if reference in BUILT_IN:
-        return LazyTasks(_built_in(reference, SESSION_TOKENS)[0], range(sum(map(len, chain(*SETS[reference]))))), ()
-    source = read_source(_path(reference))
-    return source.tasks, source.notes
+def read_traffic(reference: str) -> Traffic:
+    """Every task before the split into sets."""
+    if reference not in BUILT_IN:
+        return read_path(_path(reference))
+    count = sum(map(len, chain(*SETS[reference])))
+    return Traffic(LazyTasks(_built_in(reference, SESSION_TOKENS)[0], range(count)))
 
 
 def _built_in(name: str, session_tokens: int) -> tuple[Callable[[int], Task], int]:
@@ -74,9 +74,9 @@ def _path(reference: str) -> Path:
 
 
 def _from_user(path: Path) -> Workload:
-    source = read_source(path)
-    tasks, notes = source.tasks, source.notes
-    digest = _digest(" ".join(request.id for task in tasks for request in task))
+    source = read_path(path)
+    tasks, notes = tuple(source.tasks), source.notes
+    digest = _digest(" ".join(map(_identity, tasks)))
     if len(tasks) < 3:
         search = confirm = tasks
         notes += (
@@ -89,7 +89,15 @@ def _from_user(path: Path) -> Workload:
         by_length = sorted(tasks, key=lambda task: (prompt_characters(task[-1]), task[0].id))
         search = tuple(sorted(by_length[1::3], key=lambda task: task[0].id))
         confirm = tuple(sorted(by_length[0::3] + by_length[2::3], key=lambda task: task[0].id))
-    return Workload(path.resolve().stem, digest, warmup()[:1], search, confirm, 1, notes)
+    return Workload(path.resolve().stem, digest, warmup()[:1], search, confirm, 1, notes, source.load)
+
+
+def _identity(task: Task) -> str:
+    """A turn that does not simply extend the last is marked: as a task of its own, it could be in the other set."""
+    return task[0].id + "".join(
+        (" " if turn.messages[: len(last.messages)] == last.messages else "+") + turn.id
+        for last, turn in pairwise(task)
+    )
 
 
 def _digest(text: str) -> str:

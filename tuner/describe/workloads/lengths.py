@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from statistics import median_low
 
-from tuner.core.records import Request, Task
+from tuner.core.records import Load, Request, Task
 from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
 
 
@@ -18,7 +18,7 @@ def prompt_characters(request: Request) -> int:
     return total
 
 
-def length_profile(tasks: Iterable[Task]) -> list[str]:
+def length_profile(tasks: Iterable[Task], load: Load | None = None) -> list[str]:
     prompts, replies, sessions, with_tools = [], [], 0, 0
     for task in tasks:
         sessions += len(task) > 1
@@ -30,6 +30,7 @@ def length_profile(tasks: Iterable[Task]) -> list[str]:
         f"Requests: {len(prompts):,} (with tools: {with_tools:,}; sessions of several turns: {sessions:,})",
         f"Prompt tokens, at {CHARACTERS_PER_TOKEN} characters each: {_spread(prompts)}",
         f"Reply limit in tokens: {_spread(replies)}",
+        *([f"Load in the log: {load}"] if load else []),
     ]
 
 

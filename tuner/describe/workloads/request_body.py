@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
 from tuner.core.records import Request
+from tuner.describe.workloads.logged_replies import reply_text
 from tuner.describe.workloads.workload import REPLY_TOKENS
 
 ROLES = {
@@ -23,7 +24,11 @@ ROLES = {
     "ipython": "tool",
 }
 PROMPT_KEYS = ("messages", "conversations", "conversation", "prompt")
-ENVELOPE_KEYS = ("body", "request", "request_body", "payload", "kwargs", "input")  # where loggers put the request
+PART_TYPES = ("text", "image_url", "input_audio", "input_video", "video_url", "tool_reference")
+
+
+class Unconvertible(Exception):
+    """A well-formed entry that no request to the server can stand for. It says why."""
 
 
 class Message(BaseModel):
@@ -86,18 +91,34 @@ class Body(BaseModel):
     mirostat_eta: float | None = None
 
 
-def find_body(record: object) -> dict[str, Any] | None:
-    """The request in a record: the record itself, or what a batch file or a logger wrapped."""
-    if isinstance(record, str) and record.lstrip().startswith("{"):
-        try:
-            record = json.loads(record)
-        except ValueError:
-            return None
-    if not isinstance(record, dict):
-        return None
-    if any(record.get(key) is not None for key in PROMPT_KEYS):
-        return record
-    return next(filter(None, (find_body(record.get(key)) for key in ENVELOPE_KEYS)), None)
+class Switches(BaseModel):
+    """More of the same, each kept only where it is not what the server does anyway."""
+
+    reasoning_budget_tokens: int | None = None
+    reasoning_budget_message: str | None = None
+    lora: list[dict[str, Any]] = []
+    ignore_eos: bool = False
+    logprobs: bool | int = False
+    top_logprobs: int = 0
+    n_probs: int = 0
+    post_sampling_probs: bool = False
+    backend_sampling: bool | None = None
+    min_keep: int = 0
+    adaptive_target: float | None = None
+    adaptive_decay: float | None = None
+    n_indent: int = 0
+    n_keep: int = 0
+    n_discard: int = 0
+    n_cache_reuse: int | None = None
+    continue_final_message: bool | str = False
+    add_generation_prompt: bool = True
+
+
+def left_out(body: Mapping[str, Any]) -> str:
+    """The fields that change the server's work, and that a measurement has to set itself. Each has a neutral value."""
+    neutral = {"n": 1, "n_cmpl": 1, "id_slot": -1, "cache_prompt": True, "t_max_predict_ms": -1}
+    names = [name for name, value in neutral.items() if body.get(name) not in (None, value)]
+    return ", ".join(f"'{name}'" for name in names + [name for name in body if name.startswith("speculative")])
 
 
 def parse_request(found: Mapping[str, Any]) -> Request | None:
@@ -109,26 +130,34 @@ def parse_request(found: Mapping[str, Any]) -> Request | None:
         given["tools"] = json.loads(given["tools"] or "[]")
     try:
         fields = Body.model_validate(given).model_dump(exclude_none=True)
+        fields |= Switches.model_validate(given).model_dump(exclude_defaults=True)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"][:3]))
         raise ValueError(f"{place}: {problem['msg'].replace(' or instance of Message', '')}") from error
 
     messages, max_tokens = fields.pop("messages"), fields.pop("max_tokens")
-    while messages and messages[-1]["role"] == "assistant":  # a recorded reply; the server would only end it
-        messages.pop()
+    for part in (part for message in messages if isinstance(message["content"], list) for part in message["content"]):
+        if part.get("type") not in PART_TYPES:
+            raise Unconvertible(f"the server cannot read a part of type '{part.get('type')}'")
+    reply = ""
+    while messages and messages[-1]["role"] == "assistant" and "continue_final_message" not in fields:
+        reply = reply_text({"choices": [{"message": messages.pop()}]})  # the model is to write it
     if not any(_says_something(message) for message in messages if message["role"] != "system"):
         return None
     if isinstance(given.get("system"), str) and given["system"] and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": given["system"]})
     if tools := _functions(fields.pop("tools", [])):
         fields["tools"] = tools
+        if fields.pop("logprobs", False):  # with tools, the server streams them only under its own name
+            fields["n_probs"] = fields.pop("top_logprobs", 20)
     try:
         text = json.dumps([messages, fields, max_tokens], ensure_ascii=False, allow_nan=False, sort_keys=True).encode()
     except ValueError as error:
         raise ValueError("it holds NaN, Infinity or half of a surrogate pair, which the server refuses") from error
     name = hashlib.sha256(text).hexdigest()[:16]
-    return Request(f"file/{name}", "file", tuple(messages), max_tokens if max_tokens > 0 else REPLY_TOKENS, fields)
+    limit = max_tokens if max_tokens > 0 else REPLY_TOKENS
+    return Request(f"file/{name}", "file", tuple(messages), limit, fields, reply=reply)
 
 
 def body_of(request: Request) -> dict[str, Any]:
@@ -144,6 +173,7 @@ def _functions(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The server takes only functions, and a hosted tool's entry can hold its credentials."""
     return [
         {"type": "function", "function": tool.get("function") or {k: v for k, v in tool.items() if k != "type"}}
+        | ({"defer_loading": True} if tool.get("defer_loading") else {})
         for tool in tools
         if tool.get("type", "function") == "function"
     ]
