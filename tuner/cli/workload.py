@@ -1,8 +1,8 @@
 """`tuner workload`: list the built-in workloads, show one, or make one from real traffic."""
 
 import json
+import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,7 @@ from tuner.cli.output import print_json, say
 from tuner.core.errors import BadInput
 from tuner.core.files import write_files
 from tuner.core.paths import at_home
+from tuner.core.signals import on_signal
 from tuner.core.text import inert
 
 app = typer.Typer(help="List, show, import and record the prompts that configs are measured on.", no_args_is_help=True)
@@ -107,9 +108,9 @@ def record(
     sys.setswitchinterval(SWITCH_S)
     with listen(port) as listener:
         recorder = Recorder(path, say)
-        with suppress(KeyboardInterrupt):
-            say(
-                f"Point your client at http://{LOOPBACK}:{listener.getsockname()[1]} in place of {url}. Ctrl-C ends it."
-            )
-            Proxy(url, recorder.add).serve(listener)
+        proxy = Proxy(url, recorder.add)
+        for number in (signal.SIGINT, signal.SIGTERM):  # how a recording ends, and so no failure
+            on_signal(number, proxy.stop)
+        say(f"Point your client at http://{LOOPBACK}:{listener.getsockname()[1]} in place of {url}. Ctrl-C ends it.")
+        proxy.serve(listener)
     say(f"Requests recorded in {path}: {recorder.recorded:,}. Passed on but not recorded: {recorder.skipped:,}.")

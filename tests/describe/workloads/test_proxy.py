@@ -60,7 +60,7 @@ def proxied(tmp_path):
             serving = threading.Thread(target=proxy.serve, args=(listener,))
             serving.start()
             stack.callback(serving.join)
-            stack.callback(setattr, proxy.server, "should_exit", True)
+            stack.callback(proxy.stop)
             url = "http://{}:{}".format(*listener.getsockname())
             return stack.enter_context(httpx.Client(base_url=url, trust_env=False, verify=False, timeout=WAIT_S))
 

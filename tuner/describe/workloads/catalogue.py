@@ -57,12 +57,13 @@ def read_traffic(reference: str) -> Traffic:
 
 def _built_in(name: str, session_tokens: int) -> tuple[Callable[[int], Task], int]:
     """What makes a task from its number, and the mix."""
-    return {
+    makers: dict[str, tuple[Callable[[int], Task], int]] = {
         "coding": (partial(coding_task, session_tokens=session_tokens), 3),
         "chat": (chat_task, 3),
         "json": (json_task, 2),
         "long-context": (long_context_task, 2),
-    }[name]
+    }
+    return makers[name]
 
 
 def _path(reference: str) -> Path:

@@ -58,7 +58,7 @@ class Proxy:
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self._transport = httpx.AsyncHTTPTransport(limits=limits, verify=upstream.scheme == "https")
         self._writer = ThreadPoolExecutor(1)  # no request waits for the disk
-        self.server = uvicorn.Server(
+        self._server = uvicorn.Server(
             uvicorn.Config(
                 self._handle,
                 interface="asgi3",
@@ -73,9 +73,12 @@ class Proxy:
         )
 
     def serve(self, listener: socket.socket) -> None:
-        """Until a signal comes or `server.should_exit` is set, and then until all is recorded."""
+        """Until `stop`, and then until all is recorded."""
         with self._writer:
-            self.server.run([listener])
+            self._server.run([listener])
+
+    def stop(self) -> None:
+        self._server.should_exit = True
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         arrival_s = time.time()

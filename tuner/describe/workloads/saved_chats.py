@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from tuner.describe.workloads.material import message
@@ -33,14 +34,16 @@ def open_webui_chat(record: dict[str, Any]) -> dict[str, Any] | None:
 
 def from_open_webui(chat: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The branch that is on screen. Edited questions and regenerated replies are other branches of its tree."""
-    nodes, branch = dict(chat["history"]["messages"]), []
+    nodes = dict(chat["history"]["messages"])
+    branch: list[dict[str, Any]] = []
     at = chat["history"].get("currentId") or next(reversed(nodes), None)
     while at in nodes:
         branch.insert(0, nodes.pop(at))
         at = branch[0].get("parentId")
     settings = {"system": chat.get("system")} | (chat.get("params") or {})
     messages: list[dict[str, Any]] = []
-    for node, following in zip(branch, [*branch[1:], {}], strict=False):
+    branch.append({})
+    for node, following in pairwise(branch):
         messages.append(_as_sent(node))
         if node["role"] == "user":
             reply = _without_reasoning(following["content"]) if following.get("role") == "assistant" else ""
