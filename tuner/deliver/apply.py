@@ -17,7 +17,7 @@ from tuner.deployments.secrets import masked, masked_value
 from tuner.deployments.source import Source
 from tuner.deployments.yaml_text import dig, mapping
 from tuner.describe.command import Command
-from tuner.describe.dialect import dialects
+from tuner.describe.dialect import dialects, server_facts
 from tuner.describe.engine import Engine, speculation_flags
 from tuner.describe.flags import Flag, known_flags
 from tuner.describe.knobs import KV_FLAGS, Baseline
@@ -119,7 +119,7 @@ def plan_change(source: Source, target: Target, engine: Engine, *, bump: bool = 
 
 
 def _speculation_flags() -> set[str]:
-    switches = {"--spec-type", "--spec-default", "--spec-dflash-default"}
+    switches = {"--spec-type", *server_facts().presets}
     return switches.union(*map(speculation_flags, dialects().values()))
 
 

@@ -1,6 +1,5 @@
 """Knobs to flags and back. `render` is the one place where a config becomes argv, for measuring and for export."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +8,7 @@ from tuner.describe import placement
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts, shared_knobs
 from tuner.describe.engine import Engine, kv_pair, speculation_flags
-from tuner.describe.flags import TRUE_WORDS
+from tuner.describe.flag_values import default_value, given_value, value_in_effect, with_value
 from tuner.describe.shape import ModelShape
 from tuner.describe.slots import PER_SLOT, Slots
 from tuner.describe.speculation import SpeculationType, chain_name
@@ -17,7 +16,6 @@ from tuner.describe.speculation import chain as chain
 
 DRAFTER = "--spec-draft-model"
 FILE_FLAGS = {"model": "--model", "drafter": DRAFTER, "projector": "--mmproj"}
-UNSET = "unset"  # the value of a searched flag that is not in the command and has no known default
 SPECULATION_KNOBS = tuple(name for name, knob in shared_knobs().items() if knob.calibrate)
 KV_FLAGS = ("--cache-type-k", "--cache-type-v")
 UNQUANTIZED = frozenset({"f32", "f16", "bf16"})
@@ -107,8 +105,8 @@ class Baseline:
         changed = {knob: value for one in self.active(knobs["speculation"]) for knob, value in one.defaults.items()}
         for name, flag in (self.speculation_flags(knobs["speculation"]) | self.engine.plain_flags).items():
             knob = self.engine.knob(name)
-            value = self._given(command, flag, is_text=knob.type == "text")
-            value = changed.get(name, self._default(flag)) if value is None else value
+            value = given_value(self.engine, command, flag, is_text=knob.type == "text")
+            value = changed.get(name, default_value(self.engine, flag)) if value is None else value
             if knob.type == "probability" and value is not None:
                 knobs[name] = float(value)
             elif value is not None and (value != -1 or knob.least < 0):
@@ -122,7 +120,7 @@ class Baseline:
         if not self.on_cpu:
             knobs["placement"] = placement.read(command, self.layers, fits=bool(self.engine.spelling("--fit")))
         knobs |= {"parallel": slots.count, "kv_unified": slots.unified}
-        return knobs | {name: self._flag_value(command, name) for name in self.searched_flags}
+        return knobs | {name: value_in_effect(self.engine, command, name) for name in self.searched_flags}
 
     def render(self, wanted: Knobs) -> Config:
         """Knobs that are left out stay as the user has them, and so does every flag that is no knob."""
@@ -145,18 +143,20 @@ class Baseline:
         if "batch" in changed and "ubatch" in now and now["ubatch"] == now.get("batch"):
             changed["ubatch"] = knobs["ubatch"]  # the old batch may have been all that held it down
         for knob, flag in self.engine.plain_flags.items():
-            command = self._with_value(command, flag, changed[knob]) if knob in changed else command
+            command = with_value(self.engine, command, flag, changed[knob]) if knob in changed else command
         if "kv_type" in changed:
             pair = kv_pair(str(changed["kv_type"]))
             for flag, kv_type in zip(KV_FLAGS, pair, strict=True):
-                command = self._with_value(command, flag, kv_type)
+                command = with_value(self.engine, command, flag, kv_type)
             if pair[1] not in UNQUANTIZED and command.is_off("--flash-attn"):
-                command = self._with_value(command, "--flash-attn", "on")  # a quantized V cache crashes without it
+                command = with_value(
+                    self.engine, command, "--flash-attn", "on"
+                )  # a quantized V cache crashes without it
         if "placement" in changed:
             command = placement.write(command, str(changed["placement"]), self.engine)
         for name, value in wanted.items():
-            if name.startswith("-") and value != self._flag_value(command, name):
-                command = self._with_value(command, self.engine.long_name(name), value)
+            if name.startswith("-") and value != value_in_effect(self.engine, command, name):
+                command = with_value(self.engine, command, self.engine.long_name(name), value)
         return self._config(command)
 
     def with_speculation(self, command: Command, knobs: Knobs) -> Command:
@@ -173,7 +173,7 @@ class Baseline:
             flags |= {**one.flags, **one.cpu_flags} if self.on_cpu else one.flags
             for name, flag in (*one.knobs.items(), *one.mirrors.items()):
                 if name in values and self.engine.spelling(flag):
-                    is_idle = values[name] == self._default(flag) and not command.last(flag)
+                    is_idle = values[name] == default_value(self.engine, flag) and not command.last(flag)
                     flags |= {} if is_idle and not self.engine.knob(name).always_written else {flag: values[name]}
         if len(active) == len(types):  # a type that we do not know may need any of them
             stale = {"--spec-type", DRAFTER, *server_facts().presets}
@@ -181,7 +181,7 @@ class Baseline:
                 stale |= speculation_flags(self.engine.dialect) - self._kept_flags(command, speculation)
             command = command.without(stale - flags.keys())
         for name, value in flags.items():
-            command = self._with_value(command, name, value)
+            command = with_value(self.engine, command, name, value)
         return command
 
     def _kept_flags(self, command: Command, speculation: Value) -> set[str]:
@@ -199,7 +199,9 @@ class Baseline:
         if depth := self.depth_limit(speculation):
             limits["draft_max"] = min(depth, limits.get("draft_max", depth))
         values |= {name: min(int(values[name]), limits[name]) for name in limits.keys() & values.keys()}
-        given = {name: self._default(flag) or 0 for name, flag in self.speculation_flags(speculation).items()} | values
+        given = {
+            name: default_value(self.engine, flag) or 0 for name, flag in self.speculation_flags(speculation).items()
+        } | values
         return values | {least: given[most] for least, most in self.never_drafts({**knobs, **given}).items()}
 
     def _with_slots(self, command: Command, knobs: Knobs) -> Command:
@@ -238,41 +240,3 @@ class Baseline:
                 detected = map(self.variant, dialect.detected_types)
                 types = [name for name in detected if name in self._drafter_types][:1]
         return self.variant(chain_name(types))
-
-    def _given(self, command: Command, name: str, *, is_text: bool) -> Value | None:
-        if switch := self.engine.switch(name):
-            last = command.last(*filter(None, switch))
-            return None if last is None else last.name == name
-        return typed(command.value(name)) if is_text else command.number(name)
-
-    def _default(self, name: str) -> Value | None:
-        default = self.engine.default(name)
-        switch = self.engine.switch(name)
-        if switch and switch[1] and default is None:  # --help gives a pair's default only for the one that is on
-            return (other := self.engine.default(switch[1])) and other not in TRUE_WORDS
-        return default in TRUE_WORDS if switch else typed(default)
-
-    def _flag_value(self, command: Command, spelling: str) -> Value:
-        name = self.engine.long_name(spelling)
-        value = self._given(command, name, is_text=True)
-        default = self._default(name)
-        if isinstance(default, str) and default not in self.engine.choices(name):
-            default = None  # such as "same as --threads"
-        return next((one for one in (value, default) if one is not None), UNSET)
-
-    def _with_value(self, command: Command, name: str, value: Value) -> Command:
-        switch = self.engine.switch(name)
-        if value == UNSET:
-            return command.without(set(filter(None, switch or (name,))))
-        if not switch:
-            return command.with_flag(self.engine.flag(name, value))
-        on, off = switch if value else switch[::-1]
-        command = command.without({off} if off else ())
-        return command.with_flag(self.engine.flag(on)) if on else command
-
-
-def typed(text: str | None) -> Value | None:
-    """A flag's value as a number where it is one, so that 0.50 and 0.5 are the same."""
-    if text is None or not re.fullmatch(r"-?(\d+|\d*\.\d+)", text):
-        return text
-    return float(text) if "." in text else int(text)

@@ -9,8 +9,9 @@ from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.records import Value
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine, kv_pair
+from tuner.describe.flag_values import UNSET, typed
 from tuner.describe.flags import known_flags
-from tuner.describe.knobs import UNSET, Baseline, typed
+from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import LARGEST, OWN, SWITCH, USERS, Choices, SpaceFile
 from tuner.describe.speculation import chain

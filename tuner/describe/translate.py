@@ -10,8 +10,9 @@ from tuner.core.records import Value
 from tuner.describe.command import Command
 from tuner.describe.dialect import dialects, server_facts
 from tuner.describe.engine import Engine, speculation_flags
+from tuner.describe.flag_values import typed
 from tuner.describe.flags import FALSE_WORDS, Flag
-from tuner.describe.knobs import DRAFTER, KV_FLAGS, Baseline, chain, typed
+from tuner.describe.knobs import DRAFTER, KV_FLAGS, Baseline, chain
 from tuner.describe.shape import ModelShape
 
 
@@ -94,7 +95,10 @@ def _respelled_speculation(command: Command, engine: Engine, foreign: set[str], 
                 f"This engine ({engine.dialect.name}) has no '{name}' speculation.",
                 f"Give a build that has it with --binary or --image. This one has: {', '.join(engine.speculation)}.",
             )
-    if sum(name != "draft" for name in types) > 1 and not engine.dialect.chains:
+    if (
+        sum(name not in engine.speculation or bool(engine.speculation[name].type) for name in types) > 1
+        and not engine.dialect.chains
+    ):
         raise NoCounterpart(
             f"This engine ({engine.dialect.name}) takes one --spec-type, and the command has {len(types)}.",
             "Keep one of them, or use a build that chains them.",

@@ -5,7 +5,7 @@ from typing import get_args
 
 from tuner.core.records import Knobs, Value
 from tuner.describe.engine import Engine
-from tuner.describe.knobs import typed
+from tuner.describe.flag_values import typed
 from tuner.describe.speculation import Family, Lookup, SpeculationType, chain
 
 FAMILIES: tuple[Family, ...] = get_args(Family)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tuner.core.records import Knobs
 from tuner.describe.dialect import shared_knobs
-from tuner.describe.knobs import typed
+from tuner.describe.flag_values import typed
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tuner.core.records import Knobs, Outcome, Value
-from tuner.describe.knobs import SPECULATION_KNOBS
+from tuner.describe.dialect import shared_knobs
 from tuner.prove.figures import speedup
 from tuner.study.result import Result
 
@@ -77,10 +77,11 @@ def effects(tried: Sequence[Tried]) -> list[Effect]:
     Context is left out: it is solved from the other knobs, so it would take their credit. So is an effect that the
     fastest trial contradicts. Types of speculation go by their fastest trials, since poor drafts say little of a type.
     """
+    of_types = {name for name, knob in shared_knobs().items() if knob.calibrate}
     groups: dict[tuple[str, str], dict[Value, list[int]]] = {}
     for index, one in enumerate(tried):
         for knob, value in one.knobs.items():
-            scope = str(one.knobs["speculation"]) if knob in SPECULATION_KNOBS else ""
+            scope = str(one.knobs["speculation"]) if knob in of_types else ""
             groups.setdefault((knob, scope), {}).setdefault(value, []).append(index)
     groups = {key: values for key, values in groups.items() if len(values) > 1 and key[0] != "context"}
     if not groups:
