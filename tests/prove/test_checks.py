@@ -8,6 +8,7 @@ from tuner.core.records import Load, Request
 from tuner.describe.workloads import filler
 from tuner.prove.checks import fill, kv_quality, prove
 from tuner.prove.goal import Goal
+from tuner.prove.quality import prove_cache
 from tuner.store.store import Store
 
 FLAGS = "-c 2048 -ngl 99 --spec-type ngram-mod --spec-ngram-mod-n-max 4 --spec-ngram-mod-n-min 1"
@@ -164,6 +165,23 @@ class TestKvQuality:
         assert allowed == [["f16"], ["f16", "q8_0"], ["f16", "q8_0"]]
         assert self.measured(engine, store, ["q4_0"]) == (found, [])
         assert self.measured(engine, store, ["f16"], model="another")[1]
+
+    def test_a_loss_that_was_measured_in_a_small_context_is_measured_again_in_a_large_one(self, tmp_path, store):
+        engine, depths = ScriptedEngine(tmp_path), []
+        for context in (512, 4096):
+            runner, base = engine.runner(f"-c {context} -ngl 99 -ctk q8_0 -ctv q8_0")
+            proof, quality = prove_cache(runner, base, base.config, 1, store=store, model="one", until=AMPLE_S)
+            assert proof.passed
+            depths.append(quality.depth_tokens)
+        assert depths[0] < 512 < 3000 < depths[1]
+
+    def test_a_reference_that_crashes_is_a_finding(self, tmp_path, store):
+        engine = ScriptedEngine(tmp_path)
+        crash = 'case "$*" in *q4_0*|*--help*|*--version*) ;; *) echo Segmentation fault; kill -SEGV $$;; esac'
+        engine.binary.write_text(engine.binary.read_text().replace("exec", f"{crash}\nexec", 1))
+        runner, base = engine.runner("-c 1024 -ngl 99 -ctk q4_0 -ctv q4_0")
+        proof, _ = prove_cache(runner, base, base.config, None, store=store, model="one", until=AMPLE_S)
+        assert "quality of the f16 cache failed" in proof.findings[0].message
 
     def test_the_reference_is_the_most_precise_type_that_fits(self, tmp_path, store):
         engine = ScriptedEngine(

@@ -15,3 +15,8 @@ from tuner.prove.drift import Comparison, judge
 )
 def test_only_tokens_that_rounding_cannot_explain_are_drift(gaps, noise, drifts):
     assert bool(judge(Comparison(200, gaps, noise)).findings) == drifts
+
+
+@pytest.mark.parametrize(("tokens", "passed"), [(64, False), (256, True)])
+def test_too_few_tokens_are_no_pass(tokens, passed):
+    assert judge(Comparison(tokens, (), 0)).passed == passed

@@ -87,11 +87,11 @@ def test_a_config_is_proved_with_all_its_users_at_once(lab_with, engine_v1, toys
         assert 0.8 * pool < sum(one.prompt_tokens + one.cached_tokens for one in together) < pool
 
 
-def compared(runner, base, monkeypatch):
-    monkeypatch.setattr(drift, "TEXTS", 2)
-    monkeypatch.setattr(drift, "MAX_TEXT_TOKENS", 32)
+def compared(runner, base):
     now, texts, comparisons = runner.testbed.now, [], []
-    runner.measure(base.config, Purpose.PROVE, lambda one: texts.extend(drift.write_texts(one, now, now() + AMPLE_S)))
+    runner.measure(
+        base.config, Purpose.PROVE, lambda one: texts.extend(drift.write_texts(one, now, now() + AMPLE_S, 1))
+    )
     assert any(text.drafted for text in texts)
     plain = base.render({"speculation": "none"})
     runner.measure(
@@ -101,20 +101,18 @@ def compared(runner, base, monkeypatch):
     return drift.judge(comparisons[0])
 
 
-def test_a_sound_ngram_drafter_does_not_drift(lab_with, small_gguf, monkeypatch):
-    assert compared(*lab_with(small_gguf, f"-c 512 {NGRAM}"), monkeypatch).findings == ()
+def test_a_sound_ngram_drafter_does_not_drift(lab_with, small_gguf):
+    assert compared(*lab_with(small_gguf, f"-c 512 {NGRAM}")).findings == ()
 
 
-def test_a_sound_draft_model_does_not_drift(lab_with, toys, monkeypatch):
+def test_a_sound_draft_model_does_not_drift(lab_with, toys):
     toy = toys / "toy-dense.gguf"
     runner, base = lab_with(toy, f"-c 512 --spec-type draft-simple --spec-draft-n-max 4 -md {shlex.quote(str(toy))}")
-    assert compared(runner, base, monkeypatch).findings == ()
+    assert compared(runner, base).findings == ()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shell")
-def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(
-    lab_with, engine_9222, small_gguf, tmp_path, monkeypatch
-):
+def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(lab_with, engine_9222, small_gguf, tmp_path):
     wrapper = tmp_path / "llama-server"
     wrapper.write_text(
         '#!/bin/sh\ncase "$*" in *--spec-type*) set -- "$@" --rope-freq-base 3000;; esac\n'
@@ -122,13 +120,11 @@ def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(
     )
     wrapper.chmod(0o755)
     runner, base = lab_with(small_gguf, f"-c 512 {NGRAM}", wrapper)
-    assert [finding.kind for finding in compared(runner, base, monkeypatch).findings] == ["drift"]
+    assert [finding.kind for finding in compared(runner, base).findings] == ["drift"]
 
 
-def test_a_coarser_cache_measures_a_larger_loss(lab_with, small_gguf, monkeypatch):
-    monkeypatch.setattr("tuner.prove.quality.MAX_POSITIONS", 16)
-    monkeypatch.setattr("tuner.prove.quality.MAX_FACTS", 4)
-    runner, base = lab_with(small_gguf, "-c 512 -fa on")
+def test_a_coarser_cache_measures_a_larger_loss(lab_with, small_gguf):
+    runner, base = lab_with(small_gguf, "-c 384 -fa on")
     with closing(Store()) as store:
         until = runner.testbed.now() + AMPLE_S
         found = kv_quality(runner, base, base.config, ["q8_0", "q4_0"], store=store, model="135M", until=until)

@@ -12,8 +12,8 @@ QUANTIZED = f"{FLAGS} -ctk q4_0 -ctv q4_0 -fa on"
 
 
 @pytest.fixture
-def testbed(tmp_path, monkeypatch):
-    return Bench(tmp_path, monkeypatch)
+def testbed(tmp_path):
+    return Bench(tmp_path)
 
 
 def verify(testbed, flags=FLAGS, budget="25s", **options):
@@ -90,13 +90,14 @@ def test_a_lossy_cache_is_measured_and_is_a_finding_only_past_the_limit(testbed)
     assert [one.kind for one in verify(testbed, QUANTIZED, "45s", max_quality_loss=loss / 2).findings] == ["kv-quality"]
 
 
-def test_a_name_takes_the_stored_recommendation_and_leaves_the_report_as_it_was(testbed, monkeypatch):
-    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
+def test_a_name_takes_the_stored_recommendation_and_leaves_the_report_as_it_was(testbed):
     testbed.engine.follow(when({}, round_ms=50, acceptance=1))
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
-    result = api.optimize(api.load_settings(options=testbed.options(name="mine", space=str(space), sampler="grid")))
+    result = api.optimize(
+        api.load_settings(options=testbed.options(name="mine", space=str(space), sampler="grid", budget="1m"))
+    )
     assert result.verdict == "improved"
-    stored = api.subject(options={"name": "mine", "machine": testbed.engine.machine})
+    stored = api.subject(options={"name": "mine", "budget": "25s", "machine": testbed.engine.machine})
     assert api.bench(stored, rounds=1).own.config == result.recommended.config
     assert api.nightly(stored, search=False).night.argv == result.recommended.config.argv
     api.bench(testbed.subject("-c 1024 -ngl 99"), rounds=1)

@@ -10,11 +10,10 @@ FLAGS = "-c 2048 -ngl 99 -np 1 --fit off --spec-type ngram-mod --spec-ngram-mod-
 
 
 class Bench:
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder):
         self.folder, self.engine = folder, ScriptedEngine(folder)
-        self.prompts = write_prompts(folder / "prompts.jsonl", max_tokens=32)
+        self.prompts = write_prompts(folder / "prompts.jsonl", 5, max_tokens=32)
         self.gpu = self.engine.gpu
-        monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
 
     def another_build(self, name, *rules):
         """It shows on the same GPU, and follows a scenario of its own."""

@@ -35,6 +35,7 @@ MAX_OUTPUT_SHARE = 0.5  # beyond it that check is left out, since depth matters 
 MAX_FILL_SHARE = 0.65  # of what the soak and the fill have between them
 LOAD_SHARE = 0.4  # of the soak, at most. Steady speed is judged on the rest, where no request slows another
 FILL_SLOWDOWN = 2  # of a whole fill, against short prompts
+STEADY_REQUESTS = 24  # fewer can show a fault, but may all fall between two slow spells
 MIN_REPLIES_FOR_BAD_OUTPUT = 5  # of fewer, most may loop by chance
 
 
@@ -169,7 +170,7 @@ def _steadiness(
     first, second = progress.soaked, Soak()
     series = slowness(first)
     proof = Proof(notes=tuple(filter(None, [reprocessed_prefix(first.samples)])))
-    if len(series) < MIN_REQUESTS:
+    if len(series) < STEADY_REQUESTS:
         why = f"Steady speed was not proved: the soak had {len(series)} comparable requests."
         proof += Proof.without(Check.STEADY_SPEED, why=why)
     memory = growing_memory(first.samples, cache_mib)

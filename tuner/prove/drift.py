@@ -21,6 +21,7 @@ CHUNK_TOKENS = 12  # what the plain model writes past a difference is wasted
 BATCH_TOKENS = 4
 NOISE_MARGIN = 3  # a few dozen positions do not show the largest rounding error
 MIN_THRESHOLD_NATS = 0.5
+MIN_CHECKED_TOKENS = 128  # a planted fault that showed in 256 tokens did not in 64
 MIN_DRIFTED_TOKENS = 2  # in a mixture of experts, one rounding error can switch an expert
 
 Logprobs = Mapping[int, float]
@@ -49,13 +50,13 @@ def least_seconds(pace: Pace) -> float:
     return 2 * pace.seconds(2 * PASSAGE_TOKENS, MIN_TEXT_TOKENS)
 
 
-def write_texts(session: Session, now: Clock, until: float) -> list[Text]:
+def write_texts(session: Session, now: Clock, until: float, count: int = TEXTS) -> list[Text]:
     """Greedy replies under speculation. Every other one is a copy, on which even an n-gram drafter drafts."""
     server = session.server
     template = Template.of(server)
     story = story_of(server)[-TEXTS * PASSAGE_TOKENS :]  # its start is the depth check's
     texts: list[Text] = []
-    for number in range(TEXTS):
+    for number in range(count):
         pace = Pace.of(session.samples)
         if number and now() + pace.seconds(PASSAGE_TOKENS + CUE_TOKENS, MIN_TEXT_TOKENS) > until:
             break
@@ -96,6 +97,8 @@ def judge(comparison: Comparison) -> Proof:
         return Proof(findings=(Finding("drift", message),))
     if not comparison.tokens:
         return unchecked("the server gave no probabilities")
+    if comparison.tokens < MIN_CHECKED_TOKENS:
+        return unchecked(f"only {comparison.tokens} greedy tokens were compared, which can hide a fault")
     if not comparison.gaps:
         return Proof(notes=(f"Under speculation, all {comparison.tokens} greedy tokens were the plain model's.",))
     note = (

@@ -18,6 +18,7 @@ from tuner.prove.proof import Check, Proof, Quality
 from tuner.store.store import Store
 
 MAX_CONTEXT_TOKENS = 32768
+MIN_DEPTH_SHARE = 0.25  # of the context: a cache's errors add up with depth
 MIN_POSITIONS, MAX_POSITIONS, STRIDE_TOKENS = 12, 64, 4
 MIN_FACTS, MAX_FACTS, QUESTION_TOKENS, ANSWER_TOKENS = 4, 12, 16, 7
 TOP = 20
@@ -78,8 +79,11 @@ def prove_cache(
         why = "no more precise type fits" if own else "there was no time or no room"
         return Proof.without(Check.KV_QUALITY, why=f"The quality of the {kv_type} cache was not measured: {why}."), own
     goal = Goal(kv_type=own.reference, max_quality_loss=max_loss, quality=found, bits=base.engine.kv_bits)
-    if max_loss is None or goal.precise_enough(kv_type):
+    if max_loss is None:
         return Proof(), own
+    if goal.precise_enough(kv_type):
+        why = f"The quality of the {kv_type} cache was measured only at {own.depth_tokens:,} tokens. Raise --budget."
+        return Proof.without(Check.KV_QUALITY, why=why) if _is_shallow(own.depth_tokens, config) else Proof(), own
     message = (
         f"Against {own.reference}, the {kv_type} cache diverges by {own.divergence:.4f} nats and recalls "
         f"{own.recall:.0%} of the facts for its {own.reference_recall:.0%}. --max-quality-loss is {max_loss:g}."
@@ -100,7 +104,11 @@ def _recalled_or_measured(
 
     best = max(remembered, key=merit, default=None)
     complete = best and merit(best)[0] == len(set(kv_types))
-    if not (best and complete) or (best["cut_short"] and offered_s > REMEASURE_TIME_FACTOR * best["offered_s"]):
+    if not (best and complete) or (
+        offered_s > REMEASURE_TIME_FACTOR * best["offered_s"]
+        if best["cut_short"]
+        else _is_shallow(best["qualities"][0]["depth_tokens"], config)  # it was of a smaller context
+    ):
         qualities, cut_short = _measure(sitting, base, config, kv_types, until)
         if qualities:
             remembered.append(
@@ -110,6 +118,10 @@ def _recalled_or_measured(
             if model:
                 store.remember(key, remembered)
     return {one["kv_type"]: Quality(**one) for one in best["qualities"]} if best else {}
+
+
+def _is_shallow(depth_tokens: int, config: Config) -> bool:
+    return depth_tokens < MIN_DEPTH_SHARE * min(int(config.knobs.get("context", 0)), MAX_CONTEXT_TOKENS)
 
 
 def divergence(reference: Mapping[int, float], other: Mapping[int, float]) -> float:

@@ -149,6 +149,7 @@ class Setup:
             written_argv=self.written_argv,
             baseline_argv=self.baseline.command.argv,
             shapes=Shapes(target=self.target, drafter=self.drafter, projector_mib=self.projector_mib),
+            had_sets=bool(self.settings.sets),
             budget_s=self.settings.budget,
             replay=bool(self.replay),
             demo=self.settings.demo,

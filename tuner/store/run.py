@@ -38,6 +38,7 @@ class RunInfo(BaseModel):
     left_out: tuple[str, ...] = ()
     settings: dict[str, Any] = {}  # the options that launch this study's configs again
     shapes: Shapes | None = None
+    had_sets: bool = False  # --set values may be secrets, so they are not among the settings
     budget_s: float = 0
     replay: bool = False
     demo: bool | None = None  # 0.1.0 did not store it, and its demos are known by their drafter

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tuner.core.errors import BadInput
 from tuner.core.history import Study
 from tuner.deployments import Deployment
 from tuner.setup.prepare import read_source, with_preset
@@ -21,6 +22,7 @@ class ServerUnderTest:
     deployment: Deployment
     study: Study | None = None  # whose recommendation it is
     study_file: str | None = None  # that holds its command
+    lacks_sets: bool = False  # the study read its deployment with --set values, and none are given now
 
     @classmethod
     def of(cls, settings: Settings, study_file: str | None = None) -> "ServerUnderTest":
@@ -38,7 +40,13 @@ class ServerUnderTest:
         users = {"concurrency": info.load.concurrency} if info.load.varies and has_other_slots else {}
         settings = with_options(info.settings | written | users, options)
         if settings.source:
-            return cls(settings, read_source(settings).with_config(argv), result.study)
+            return cls(
+                settings,
+                read_source(settings).with_config(argv),
+                result.study,
+                None,
+                info.had_sets and not settings.sets,
+            )
         deployment = Deployment(
             program=info.program or info.entrypoint,
             argv=argv,
@@ -52,6 +60,10 @@ class ServerUnderTest:
 
     def as_deployed(self) -> "ServerUnderTest":
         """In place of a study's recommendation, what its deployment holds today."""
+        if self.lacks_sets:
+            raise BadInput(
+                "That study read its deployment with --set, whose values are not stored.", "Give them again."
+            )
         return replace(self, deployment=read_source(self.settings)) if self.study and self.settings.source else self
 
 

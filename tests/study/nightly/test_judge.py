@@ -44,7 +44,7 @@ class Watch:
         launches = self.launches(slowness, noise)
         if history := [self.all[one.run_id] for one in since_reference([past.night for past in self.all])]:
             other = self.launches(control, noise) if control else []
-            night = night.model_copy(update=vars(judge(night, launches, other, history, on_cpu=False)))
+            night = judge(night, launches, other, history, on_cpu=False)
         self.all.append(Past(night, launches))
         return night
 

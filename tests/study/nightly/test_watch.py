@@ -15,8 +15,8 @@ from tuner.study.nightly import nights
 
 
 @pytest.fixture
-def testbed(tmp_path, monkeypatch):
-    return Bench(tmp_path, monkeypatch)
+def testbed(tmp_path):
+    return Bench(tmp_path)
 
 
 def night(testbed, accept=False, study=None, **options):
@@ -153,11 +153,10 @@ def test_a_config_that_fails_cannot_be_accepted(testbed):
     assert (found.status, kinds(found), found.decode_tokens_per_s) == ("failed", {"out-of-memory"}, None)
 
 
-def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(testbed, monkeypatch):
-    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
+def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(testbed):
     testbed.engine.follow(when({}, round_ms=50, acceptance=1))
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
-    offer = api.nightly(testbed.subject(name="mine", space=str(space))).night.offer
+    offer = api.nightly(testbed.subject(name="mine", space=str(space), budget="2m")).night.offer
     assert {"- --spec-ngram-mod-n-max 4", "+ --spec-ngram-mod-n-max 8"} <= set(offer.diff)
     assert offer.speedup.low > 1
     with pytest.raises(BadInput, match="No study is stored"):
@@ -167,11 +166,10 @@ def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(te
         assert store.studies() == []
 
 
-def test_a_config_that_ran_out_of_memory_one_night_is_searched_again_with_more_on_offer(testbed, monkeypatch):
-    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
+def test_a_config_that_ran_out_of_memory_one_night_is_searched_again_with_more_on_offer(testbed):
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
     sound, too_large = when({}, round_ms=50, acceptance=1), when({"--spec-ngram-mod-n-max": 8}, fault="oom-at-load")
     testbed.engine.follow(sound, too_large)
-    assert api.nightly(testbed.subject(space=str(space), headroom_mib=4000)).night.offer is None
+    assert api.nightly(testbed.subject(space=str(space), budget="2m", headroom_mib=4000)).night.offer is None
     testbed.engine.follow(sound)
-    assert "+ --spec-ngram-mod-n-max 8" in api.nightly(testbed.subject(space=str(space))).night.offer.diff
+    assert "+ --spec-ngram-mod-n-max 8" in api.nightly(testbed.subject(space=str(space), budget="2m")).night.offer.diff

@@ -41,15 +41,6 @@ class Past:
     launches: Launches
 
 
-@dataclass(frozen=True)
-class Judgement:
-    status: Status
-    comparisons: tuple[Comparison, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    explanation: str = ""
-    gains: tuple[str, ...] = ()
-
-
 def worth_loading(history: Sequence[Night]) -> list[Night]:
     good = [night for night in history if night.is_good]
     wanted = {night.run_id for night in (*good[:WINDOW_NIGHTS], *good[-WINDOW_NIGHTS:], *history[-SPREAD_NIGHTS:])}
@@ -87,7 +78,7 @@ def to_run_again(tonight: Night, history: Sequence[Night]) -> tuple[str, Night] 
     return None
 
 
-def judge(tonight: Night, launches: Launches, control: Launches, history: Sequence[Past], *, on_cpu: bool) -> Judgement:
+def judge(tonight: Night, launches: Launches, control: Launches, history: Sequence[Past], *, on_cpu: bool) -> Night:
     """`control` is tonight's launches of the server `to_run_again`, if any. `history` starts with the reference."""
     good = [past for past in history if past.night.is_good]
     nights = [past.night for past in good]
@@ -120,15 +111,15 @@ def judge(tonight: Night, launches: Launches, control: Launches, history: Sequen
     findings = [_finding(metric, one, decisive.against) for metric, one in losses(decisive).items()] if decisive else []
     findings += resource_findings(tonight, nights[0], on_cpu=on_cpu)
     explanation = f"{what_differs(tonight, nights)} {_what_moved(decisive or comparisons[0])}".strip()
-    gains = _gains(tonight, nights[0], trusted[:1])
+    night = tonight.having(comparisons=comparisons, gains=_gains(tonight, nights[0], trusted[:1]))
     if findings:
-        return Judgement(Status.REGRESSION, comparisons, tuple(findings), explanation, gains)
+        return night.having(status=Status.REGRESSION, findings=tuple(findings), explanation=explanation)
     pace = comparisons[0].ratios.get("round-speed")
     if not excuse and (pace is None or pace.low < 1 - GROSS_LOSS):
         excuse = f"{many(comparisons[0].rounds, 'round')} with this much noise cannot rule out a large loss."
     elif not excuse and _looks_worse(comparisons[0]):
         excuse = "It looks slower, but by no more than launches and nights differ."
-    return Judgement(Status.NOISY if excuse else Status.OK, comparisons, (), f"{excuse} {explanation}".strip(), gains)
+    return night.having(status=Status.NOISY if excuse else Status.OK, explanation=f"{excuse} {explanation}".strip())
 
 
 def what_differs(tonight: Night, history: Sequence[Night]) -> str:

@@ -107,7 +107,7 @@ def _measured(harness: Harness, accept: bool) -> Night:
         )
     if not past:
         return night.having(status=Status.REFERENCE, explanation=_why_reference(night, history))
-    night = night.having(**vars(judge.judge(night, served(launches), control, past, on_cpu=testbed.card.is_cpu)))
+    night = judge.judge(night, served(launches), control, past, on_cpu=testbed.card.is_cpu)
     return night.having(status=Status.REGRESSION, findings=night.findings + lossier) if lossier else night
 
 
