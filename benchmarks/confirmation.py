@@ -14,6 +14,7 @@ from benchmarks.confirmation_data import deal, load, slowed
 from tuner.core.history import Launch
 from tuner.core.records import Config
 from tuner.core.statistics import Interval
+from tuner.prove.estimate import Estimates
 from tuner.prove.figures import figures, paired
 from tuner.prove.goal import Goal
 from tuner.study.nightly.compare import round_speedup
@@ -57,10 +58,14 @@ def long_arms(launches: Sequence[Launch], random: Random) -> Arms:
 def claims(dealt: Arms) -> tuple[bool, bool]:
     """Whether any of equal contenders wins, and whether the first does once it is truly faster."""
     baseline, *arms = dealt
-    equal = {Config((str(number),), {}): arm for number, arm in enumerate(arms)}
-    first = next(iter(equal))
-    faster = [slowed(launch, decode=1 / GAIN, prefill=1 / GAIN) for launch in equal[first]]
-    return bool(Goal().winners(equal, baseline)), first in Goal().winners(equal | {first: faster}, baseline)
+    faster = [slowed(launch, decode=1 / GAIN, prefill=1 / GAIN) for launch in arms[0]]
+    return any(winning(baseline, arms)), winning(baseline, [faster, *arms[1:]])[0]
+
+
+def winning(baseline: list[Launch], arms: Arms) -> list[bool]:
+    own, *others = (Config((str(number),), {}) for number in range(1 + len(arms)))
+    estimates = Estimates({config.argv: arm for config, arm in zip((own, *others), (baseline, *arms), strict=True)})
+    return list(map(Goal.better, Goal().gains(estimates, others, own).values()))
 
 
 def study_and_rerun(configs: Arms, random: Random) -> list[Arms]:

@@ -6,7 +6,7 @@ print(result.chosen().config.argv)
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,33 +50,20 @@ def _refuse(_: Sequence[str]) -> bool:
 
 def optimize(settings: Settings, *, watcher: Watcher = lambda _: None, consent: Consent = _refuse) -> Result:
     """Search, confirm and recommend. `consent` is shown what would be downloaded, and by default refuses."""
-    from tuner.search.samplers import find_sampler
-    from tuner.setup.prepare import prepared, with_preset  # a report needs none of these, and they are slow to import
-    from tuner.study.run import run_study
-    from tuner.study.shared.run import run_beside_others
+    from tuner.search.samplers import find_sampler  # a report needs none of these, and they are slow to import
+    from tuner.setup.prepare import prepared, with_preset
+    from tuner.setup.replay import open_replay
+    from tuner.study.optimize import optimize
+
+    def say(message: str) -> None:
+        watcher(Progress("start", message))
 
     find_sampler(settings.sampler)
-    if settings.replay:
-        return _replay(settings, watcher)
-    settings = with_preset(settings)
-    with (
-        closing(Store(settings.storage)) as store,
-        prepared(settings, consent, lambda message: watcher(Progress("start", message)), store=store) as (
-            setup,
-            testbed,
-        ),
-    ):
-        run = run_study if store.database.is_sqlite else run_beside_others
-        return load_result(store, run(setup, testbed, store, watcher, testbed.now()))
-
-
-def _replay(settings: Settings, watcher: Watcher) -> Result:
-    from tuner.setup.replay import open_replay
-    from tuner.study.run import run_study
-
-    setup, testbed = open_replay(settings)
+    settings = settings if settings.replay else with_preset(settings)
     with closing(Store(settings.storage)) as store:
-        return load_result(store, run_study(setup, testbed, store, watcher, testbed.now()))
+        ready = nullcontext(open_replay(settings)) if settings.replay else prepared(settings, consent, say, store=store)
+        with ready as (setup, testbed):
+            return load_result(store, *optimize(setup, testbed, store, watcher))
 
 
 def subject(study: str | None = None, options: Mapping[str, Any] | None = None) -> "ServerUnderTest":

@@ -2,20 +2,19 @@
 
 import argparse
 import math
+import os
 import statistics
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import optuna
+from unittest import mock
 
 from benchmarks.search.accuracy import ngram_errors, worst_memory_errors
 from benchmarks.search.plot import gap_plot
 from benchmarks.search.scores import Case, over_seeds
 from benchmarks.search.splits import Split, splits
-from benchmarks.search.strategies import ABLATIONS, FIFTH, STRATEGIES, Strategy, Trace, run
+from benchmarks.search.strategies import FIFTH, SAMPLERS, run
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.records import Outcome
 from tuner.setup.recording import Recording, read_recording
@@ -26,17 +25,10 @@ COLUMNS = (
 )
 
 
-def cases_of(strategy: Strategy, all_splits: Sequence[Split], seeds: int, logs: Path, *, once: bool) -> list[Case]:
-    """A search that drew nothing at random is the same for every seed. With `once`, none is repeated on a block."""
-    known: dict[int, Trace] = {}
-    cases = []
-    for seed in range(seeds):
-        split = all_splits[seed * len(all_splits) // seeds if seeds < len(all_splits) else seed % len(all_splits)]
-        trace = known.get(split.block)
-        if trace is None or (trace.drew_at_random and not once):
-            trace = known[split.block] = run(strategy, split, seed, logs)
-        cases.append(Case(split, trace))
-    return cases
+def cases_of(sampler: str, all_splits: Sequence[Split], seeds: int) -> list[Case]:
+    count = len(all_splits)
+    chosen = (all_splits[seed * count // seeds if seeds < count else seed % count] for seed in range(seeds))
+    return [Case(split, run(sampler, split, seed)) for seed, split in enumerate(chosen)]
 
 
 def gap(cases: Sequence[Case], seconds: float) -> str:
@@ -59,7 +51,7 @@ def row(name: str, cases: Sequence[Case], budget_s: float, sweep_s: float) -> li
     return [
         name,
         *(gap(cases, seconds) for seconds in (budget_s, FIFTH * sweep_s, math.inf)),
-        f"{statistics.fmean(case.trace.steps[-1].seconds for case in cases):.0f} s",
+        f"{statistics.fmean(case.trace.ends_s[-1] for case in cases):.0f} s",
         "none to have" if volume is None else f"{volume:.0%}",
         f"{oom_share(cases):.1%}",
         f"{min(case.context_share for case in cases):.0%}",
@@ -78,11 +70,11 @@ def targets(recording: Recording, found: dict[str, list[Case]], budget_s: float,
     ours, theirs = hypervolume_share(guided), hypervolume_share(found["random"])
     shown = "" if ours is None else f"{ours:.0%}; random {theirs:.0%}"
     yield line("Hypervolume at 1/5 of the sweep's cost", "95%", shown, None if ours is None else ours >= 0.95)
-    errors, unpredicted = ngram_errors(recording, seeds)
-    median = statistics.median([*errors, *[math.inf] * unpredicted] or [math.inf])
-    shown = f"median {median:.1%}, worst {max(errors, default=math.inf):.1%}; {unpredicted} without a prediction"
+    errors = ngram_errors(recording, seeds)
+    median = statistics.median(errors or [math.inf])
+    shown = f"median {median:.1%}, worst {max(errors, default=math.inf):.1%}"
     yield line("N-gram speed on its own text", "median within 2%", shown, median <= 0.02 if errors else None)
-    worst = worst_memory_errors(recording, guided[0].trace.state.setup, seeds)
+    worst = worst_memory_errors(recording, guided[0].trace.setup, seeds)
     shown = f"worst {max(worst, default=0):.1%} over {len(worst)} choices of three"
     yield line("Peak memory after three launches", "worst within 3%", shown, max(worst) <= 0.03 if worst else None)
     lost, context = oom_share(guided), min(case.context_share for case in guided)
@@ -97,13 +89,13 @@ def print_table(columns: Sequence[str], rows: Iterator[Sequence[str]]) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def report(options: argparse.Namespace, logs: Path) -> None:
+def report(options: argparse.Namespace) -> None:
     recording = read_recording(options.recording.expanduser())
     all_splits = splits(recording, rotate=not options.as_recorded)
     if not all_splits:
         raise BadInput("The recording holds out too few tasks.", "Record with --held-out at twice --tasks or more.")
     seeds, card = options.seeds, recording.header.card.name
-    found = {name: cases_of(one, all_splits, seeds, logs, once=False) for name, one in STRATEGIES.items()}
+    found = {name: cases_of(name, all_splits, seeds) for name in SAMPLERS}
     settled_s = statistics.median(case.settled_s for case in found["tpe"])
     sweep_s, budget_s = statistics.fmean(split.sweep_s for split in all_splits), FIFTH * settled_s
     reference = statistics.geometric_mean(case.reference_gain for case in found["guided"])
@@ -120,9 +112,6 @@ def report(options: argparse.Namespace, logs: Path) -> None:
         }
         title = f"Gap to the reference on held-out replies: {card}, mean of {seeds} seeds"
         options.plot.write_text(gap_plot(title, curves, budget_s), encoding="utf-8")
-    if not options.no_ablations:
-        ablated = ((name, cases_of(one, all_splits, seeds, logs, once=True)) for name, one in ABLATIONS.items())
-        print_table(("Guided without", *COLUMNS), (row(name, cases, budget_s, sweep_s) for name, cases in ablated))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -131,13 +120,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=30, choices=range(1, 1001), metavar="N")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg")
     parser.add_argument("--as-recorded", action="store_true", help="search only the tasks that each launch began with")
-    parser.add_argument("--no-ablations", action="store_true")
     options = parser.parse_args(arguments)
-    optuna.logging.set_verbosity(optuna.logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as logs, warnings.catch_warnings():
-        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, TUNER_HOME=home):  # for the logs
         try:
-            report(options, Path(logs))
+            report(options)
         except TunerError as error:
             sys.exit(str(error))
 

@@ -2,40 +2,32 @@
 
 import itertools
 import random
-from dataclasses import replace
 
 from benchmarks.search.splits import sound
-from tuner.core.history import Launch, Trial
-from tuner.describe.engine import Engine
-from tuner.predict.speculation import speculation_of
-from tuner.predict.speed import SpeedModel
-from tuner.search.guide import LONG_DRAFT, SHORT_DRAFT
+from tuner.core.history import Trial
+from tuner.predict.performance import PerformanceModel
 from tuner.setup.recording import Recording
 from tuner.setup.setup import Setup
 
+SHORT_DRAFT, LONG_DRAFT = 8, 32
 
-def ngram_errors(recording: Recording, choices: int) -> tuple[list[float], int]:
-    """Of each other n-gram launch's decode speed on its own text, and how many of them got no prediction."""
-    launches, is_recurrent = sound(recording), recording.header.target.is_recurrent
-    engine = Engine.assumed(recording.header.dialect)
-    ngrams = [
-        one for one in launches if (it := speculation_of(one.config.knobs, engine)) and it.ngram and not it.drafter
-    ]
+
+def ngram_errors(recording: Recording, choices: int) -> list[float]:
+    """Of each other n-gram launch's decode speed on its own text."""
+    launches, blank = sound(recording), PerformanceModel(recording.header.baseline.engine, recording.header.target)
+    ngrams = [one for one in launches if (it := blank.speculation(one.config.knobs)).ngram and not it.drafter]
     plain = next(one for one in launches if one.config.knobs["speculation"] == "none")
     short = [one for one in ngrams if one.config.knobs["ngram_draft_max"] <= SHORT_DRAFT]
     long = [one for one in ngrams if one.config.knobs["ngram_draft_max"] >= LONG_DRAFT]
-    errors, unpredicted = [], 0
+    errors = []
     for pair in _some(list(itertools.product(short, long)), choices):
-        model = SpeedModel.fit([_replies(one) for one in (plain, *pair)], is_recurrent, engine)
+        model = blank.with_launches([(0, one) for one in (plain, *pair)])
         for launch in (one for one in ngrams if one not in pair):
-            knobs, replies = _replies(launch)
-            on_its_text = replace(model, evidence=()).with_texts([(knobs, replies)], is_recurrent)
-            measured = 1000 * sum(one.decoded_tokens for one in replies) / sum(one.decode_ms for one in replies)
-            if predicted := on_its_text.decode_tokens_per_s(knobs):
-                errors.append(abs(predicted.value / measured - 1))
-            else:
-                unpredicted += 1
-    return errors, unpredicted
+            # Every reply but the calibration's, since an n-gram table remembers the untimed ones too.
+            knobs, replies = launch.config.knobs, [one.reply for one in launch.samples if one.reply.prompt_ids]
+            predicted_ms = sum(model.decode_ms(model.works(knobs, replies), knobs, launch.load))
+            errors.append(abs(sum(one.decode_ms for one in replies) / predicted_ms - 1))
+    return errors
 
 
 def worst_memory_errors(recording: Recording, setup: Setup, choices: int) -> list[float]:
@@ -48,11 +40,6 @@ def worst_memory_errors(recording: Recording, setup: Setup, choices: int) -> lis
         others = [one for one in seen if one not in three]
         worst.append(max(abs(model.estimate(o.demand, o.filled_tokens).device_mib / o.peak_mib - 1) for o in others))
     return worst
-
-
-def _replies(launch: Launch):
-    """Every reply but the calibration's, since an n-gram table remembers the untimed ones too."""
-    return launch.config.knobs, [sample.reply for sample in launch.samples if sample.reply.prompt_ids]
 
 
 def _some(choices: list, count: int) -> list:

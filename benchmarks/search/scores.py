@@ -12,7 +12,6 @@ from benchmarks.search.strategies import Trace
 from tuner.core.history import Launch
 from tuner.core.records import Outcome
 from tuner.core.statistics import Interval, mean_ratio
-from tuner.search.state import knob_key
 
 SETTLED = 0.98  # of the best speed on the searched prompts
 
@@ -26,18 +25,18 @@ class Case:
 
     @cached_property
     def _eligible(self) -> list[Launch]:
-        return list(filter(self.trace.state.requirements.met_by, sound(self.split.whole)))
+        return list(filter(self.trace.goal.holds, sound(self.split.whole)))
 
     def gain(self, seconds: float) -> float:
         """The pick's speed over no speculation."""
-        pick = self.trace.at(seconds).pick
-        return self.split.scored.get(knob_key(pick.config)) or 1 if pick else 1
+        pick = self.trace.pick(seconds)
+        return self.split.scored.get(pick.config.key) or 1 if pick else 1
 
     @cached_property
     def reference_gain(self) -> float:
         """The best on one half of the held-out replies, measured on the other, so that its luck does not count."""
-        reference = max(self._eligible, key=lambda launch: self.split.chosen[knob_key(launch.config)])
-        return self.split.scored[knob_key(reference.config)] or 1
+        reference = max(self._eligible, key=lambda launch: self.split.chosen[launch.config.key])
+        return self.split.scored[reference.config.key] or 1
 
     def share(self, seconds: float) -> float:
         return self.gain(seconds) / self.reference_gain
@@ -46,28 +45,26 @@ class Case:
     def settled_s(self) -> float:
         """When the pick came within 2% of the best that a whole sweep would measure on the searched prompts."""
         seen = self.split.seen
-        best = max(seen[knob_key(launch.config)] for launch in self._eligible)
-        steps = (
-            step for step in self.trace.steps if step.pick and seen.get(knob_key(step.pick.config), 0) >= SETTLED * best
-        )
-        return next((step.seconds for step in steps), math.inf)
+        best = max(seen[launch.config.key] for launch in self._eligible)
+        picks = ((end_s, self.trace.pick(end_s)) for end_s in self.trace.ends_s)
+        return next((end_s for end_s, pick in picks if pick and seen[pick.config.key] >= SETTLED * best), math.inf)
 
     def hypervolume(self, seconds: float) -> float:
-        return self._area(_front(self.trace.at(seconds).ranked))
+        return self._area(_front(self.trace.ranked(seconds)))
 
     @property
     def sweep_hypervolume(self) -> float:
-        ranked = sorted(sound(self.split.whole), key=lambda launch: -self.split.chosen[knob_key(launch.config)])
+        ranked = sorted(sound(self.split.whole), key=lambda launch: -self.split.chosen[launch.config.key])
         return self._area(_front(ranked))
 
     @property
     def launches(self) -> list[Outcome]:
-        return [step.trial.outcome for step in self.trace.steps if step.trial.launch]
+        return [trial.outcome for trial in self.trace.trials if trial.launch]
 
     @property
     def context_share(self) -> float:
         """The largest context that it ran, of the largest that the sweep ran; of the cache type where that is least."""
-        ours, swept = _largest(self.trace.state.sound), _largest(sound(self.split.whole))
+        ours, swept = _largest(self.trace.ranked(math.inf)), _largest(sound(self.split.whole))
         return min(ours.get(kv_type, 0) / tokens for kv_type, tokens in swept.items())
 
     def _area(self, front: Sequence[Launch]) -> float:
@@ -78,7 +75,7 @@ def area(launches: Iterable[Launch], speeds: Speeds, least_context: int) -> floa
     """Under speed and context, from the unspeculated speed and the smallest context."""
     total, reached = 0.0, 1.0
     for launch in sorted(launches, key=lambda one: -one.context_tokens):
-        speed = max(speeds.get(knob_key(launch.config), 0), reached)
+        speed = max(speeds.get(launch.config.key, 0), reached)
         total += (speed - reached) * (launch.context_tokens - least_context)
         reached = speed
     return total

@@ -7,7 +7,6 @@ from functools import cached_property
 from tuner.core.history import Launch
 from tuner.core.records import Outcome, Task
 from tuner.prove.figures import speedup
-from tuner.search.state import knob_key
 from tuner.setup.recording import Recording
 
 Speeds = dict[object, float]  # by knob key, relative to no speculation on the same prompts
@@ -23,8 +22,10 @@ class Split:
 
     @property
     def recording(self) -> Recording:
-        """As a strategy gets it: it can ask for no held-out reply."""
-        return replace(self.whole, header=self.whole.header.model_copy(update={"search": self.search, "held_out": ()}))
+        """As a strategy gets it: it can ask for no reply that is not among the searched ones."""
+        return replace(
+            self.whole, header=self.whole.header.model_copy(update={"search": self.search, "held_out": self.search})
+        )
 
     @cached_property
     def seen(self) -> Speeds:
@@ -53,7 +54,7 @@ class Split:
             for launch in sound(self.whole)
         ]
         plain = next(launch for launch in parts if launch.config.knobs["speculation"] == "none")
-        return {knob_key(launch.config): speedup(launch, plain) or 0 for launch in parts}
+        return {launch.config.key: speedup(launch, plain) or 0 for launch in parts}
 
 
 def sound(recording: Recording) -> list[Launch]:

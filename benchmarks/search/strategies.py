@@ -1,152 +1,88 @@
-"""The product's search loop on a replay, under each sampler and with each of the guided one's mechanisms off."""
+"""The search that users run, on a replay, under each sampler."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import tempfile
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
-import optuna
-
 from benchmarks.search.splits import Split, sound
-from tuner.core.history import Launch, Study, Trial
-from tuner.measure.runner import Runner
-from tuner.predict.fit import Fit
-from tuner.search.forecast import Forecast
-from tuner.search.guide import Guide
-from tuner.search.guided import GuidedSampler
-from tuner.search.loop import EXHAUSTED, Search
-from tuner.search.state import SearchState, knob_key
+from tuner.core.history import Launch, Trial
+from tuner.prove.goal import Goal
+from tuner.search.problem import Problem
 from tuner.search.trials import Trials
 from tuner.setup.replay import replayed
 from tuner.setup.settings import Settings
 from tuner.setup.setup import Setup
+from tuner.store.store import Store
+from tuner.study.optimize import optimize
 
 FIFTH = 0.2
+SAMPLERS = ("guided", "tpe", "random")
 
 
 @dataclass(frozen=True)
-class Step:
-    """Where a search stood when a trial had ended."""
-
-    seconds: float
-    trial: Trial
-    pick: Launch | None
-    ranked: list[Launch]
-
-
-@dataclass
 class Trace:
-    state: SearchState
-    steps: list[Step] = field(default_factory=list)
-    drew_at_random: bool = False
+    setup: Setup
+    split: Split
+    trials: list[Trial]
 
-    def at(self, seconds: float) -> Step:
+    @cached_property
+    def ends_s(self) -> list[float]:
+        return list(accumulate(trial.seconds for trial in self.trials))
+
+    @cached_property
+    def goal(self) -> Goal:
+        return self._problem(1).goal
+
+    def ranked(self, seconds: float) -> list[Launch]:
         """Before its first trial has ended, a search is left with that trial's config: the user's own."""
-        return [self.steps[0], *(step for step in self.steps if step.seconds <= seconds)][-1]
+        count = max(sum(end_s <= seconds for end_s in self.ends_s), 1)
+        if count not in self._ranked:
+            if self.setup.settings.sampler == "guided":
+                self._ranked[count] = self._problem(count).ranked
+            else:  # by measurement alone, as a tuner without models must
+                launches = Trials(self.setup.baseline.config, self.trials[:count]).sound
+                self._ranked[count] = sorted(launches, key=lambda launch: -self.split.seen[launch.config.key])
+        return self._ranked[count]
+
+    def pick(self, seconds: float) -> Launch | None:
+        return next(filter(self.goal.holds, self.ranked(seconds)), None)
+
+    @cached_property
+    def _ranked(self) -> dict[int, list[Launch]]:
+        return {}
+
+    def _problem(self, count: int) -> Problem:
+        first = self.trials[0]
+        trials = Trials(self.setup.baseline.config, self.trials[:count], {first.run_id: first.launch})
+        return self.setup.problem(self.setup.fit(self.split.whole.header.limit_mib), trials)
 
 
-class MeasuredState(SearchState):
-    """Ranks by measurement alone, as a tuner without models must."""
-
-    def __init__(self, *arguments):
-        self._speedups = {}
-        super().__init__(*arguments)
-
-    def speedup(self, launch):
-        if id(launch) not in self._speedups:
-            self._speedups[id(launch)] = super().speedup(launch)
-        return self._speedups[id(launch)]
-
-    def ranked(self):
-        return sorted(self.sound, key=lambda launch: -(self.speedup(launch) or 0))
+class _SearchedError(Exception):
+    pass
 
 
-class UnshrunkState(MeasuredState):
-    @property
-    def forecast(self) -> Forecast | None:
-        if forecast := SearchState.forecast.__get__(self):
-            forecast.judged = forecast.measured
-        return forecast
+def run(sampler: str, split: Split, seed: int) -> Trace:
+    setup, testbed = replayed(split.recording, Settings(sampler=sampler, seed=seed, budget="24h"))
+    with tempfile.TemporaryDirectory() as folder, closing(Store(str(Path(folder) / "tuner.db"))) as store:
+
+        def trace(*, traces: bool) -> Trace:
+            return Trace(setup, split, store.trials(store.study(setup.name), traces=traces))
+
+        def watch(progress) -> None:
+            """A baseline would go on to the end of the space, but no score changes after its last pick."""
+            is_late = sampler != "guided" and progress.trials and testbed.now() >= FIFTH * split.sweep_s
+            if progress.stage == "confirm" or (is_late and _has_its_last_pick(trace(traces=False))):
+                raise _SearchedError
+
+        with suppress(_SearchedError):
+            optimize(setup, testbed, store, watch)
+        return trace(traces=True)
 
 
-def blind_fit(setup, limit_mib):
-    """Knows only what has run out of memory, as the baselines' check would without the memory model."""
-    fit = setup.fit(limit_mib)
-    fit._is_known = lambda config: False
-    return fit
-
-
-def _without(rule: str) -> type[Guide]:
-    return type("Ablated", (Guide,), {rule: lambda *_: ()})
-
-
-class FixedUbatchGuide(Guide):
-    def __init__(self, state):
-        super().__init__(state)
-        self._candidates.with_quick_ubatch = lambda point: point
-
-
-@dataclass(frozen=True)
-class Strategy:
-    sampler: str = "guided"
-    state: type[SearchState] = SearchState
-    guide: type[Guide] = Guide
-    fit: Callable[[Setup, float], Fit] = Setup.fit
-
-
-STRATEGIES = {"guided": Strategy(), "tpe": Strategy("tpe", MeasuredState), "random": Strategy("random", MeasuredState)}
-ABLATIONS = {
-    "shrinkage towards the model": Strategy(state=UnshrunkState),
-    "the predicted best": Strategy(guide=_without("predicted_best")),
-    "the deep draft": Strategy(guide=_without("deep_draft")),
-    "a drafter's second depth": Strategy(guide=_without("second_depth")),
-    "the short and long n-gram draft": Strategy(guide=_without("calibrating_ngram")),
-    "ubatch in the same launch": Strategy(guide=FixedUbatchGuide),
-    "the trade-offs": Strategy(guide=_without("trade_off")),
-    "the fall-back on TPE": Strategy(guide=_without("unmodelled")),
-    "the memory model": Strategy(fit=blind_fit),
-}
-
-
-class _UnstoredTrials(Trials):
-    def _record(self, trial):
-        pass
-
-
-def run(strategy: Strategy, split: Split, seed: int, logs: Path) -> Trace:
-    setup, testbed = replayed(split.recording, Settings(sampler=strategy.sampler, seed=seed))
-    state = strategy.state(setup, strategy.fit(setup, testbed.limit_mib))
-    trace = Trace(state, drew_at_random=strategy.sampler != "guided")
-
-    class Watched(GuidedSampler):
-        def sample_independent(self, *arguments):
-            trace.drew_at_random = True
-            return super().sample_independent(*arguments)
-
-    class Benchmarked(Search):
-        def _new_sampler(self, seed):
-            return Watched(state, seed, strategy.guide) if strategy.sampler == "guided" else super()._new_sampler(seed)
-
-        def _limit(self):
-            is_over = strategy.sampler != "guided" and _has_its_last_pick(trace, split)
-            is_swept = not any(map(self._is_worth_a_launch, setup.replay.configs))
-            return EXHAUSTED if is_over or is_swept else super()._limit()
-
-    def on_trial(trial: Trial) -> None:
-        trace.steps.append(Step(testbed.now(), trial, state.best(), state.ranked()))
-
-    runner = Runner(testbed, logs, lambda _: None, setup.workload.warmup[0])
-    trials = _UnstoredTrials(state, runner, None, Study(0, setup.name, {}, None, 0), 0, on_trial)
-    search = Benchmarked(trials, testbed.now, math.inf, None)
-    search.begin()
-    search.propose_in(optuna.storages.InMemoryStorage())
-    return trace
-
-
-def _has_its_last_pick(trace: Trace, split: Split) -> bool:
-    """A baseline would go on to the end of the space, but nothing that is scored can change after this."""
-    last = trace.steps[-1]
-    if not last.pick or last.seconds < FIFTH * split.sweep_s:
-        return False
-    eligible = filter(trace.state.requirements.met_by, sound(split.whole))
-    return split.seen[knob_key(last.pick.config)] >= max(split.seen[knob_key(one.config)] for one in eligible)
+def _has_its_last_pick(trace: Trace) -> bool:
+    pick, seen = trace.pick(trace.ends_s[-1]), trace.split.seen
+    eligible = filter(trace.goal.holds, sound(trace.split.whole))
+    return bool(pick) and seen[pick.config.key] >= max(seen[one.config.key] for one in eligible)

@@ -2,26 +2,29 @@ import pytest
 
 from tests.support.launches import arm, sample
 from tuner.prove.compare import Cost, more_flawed, schedule
+from tuner.prove.estimate import Estimates
 from tuner.prove.goal import Goal
 
 BASELINE = arm("yours", [100, 104, 98, 101, 97])
 
 
 def winning(*contenders):
-    return [config.argv[0] for config in Goal().winners({one[0].config: one for one in contenders}, BASELINE)]
+    estimates = Estimates({one[0].config.argv: one for one in (BASELINE, *contenders)})
+    gains = Goal().gains(estimates, [one[0].config for one in contenders], BASELINE[0].config)
+    return {config.argv[0] for config, gain in gains.items() if Goal.better(gain)}
 
 
-def test_only_a_gain_beyond_noise_wins_and_the_largest_comes_first():
+def test_only_a_gain_beyond_noise_wins():
     noisy, good = arm("noisy", [150, 80, 130, 85, 120]), arm("good", [120, 126, 117, 122, 115])
-    assert winning(noisy, good, arm("best", [150, 157, 148, 150, 146])) == ["best", "good"]
+    assert winning(noisy, good, arm("best", [150, 157, 148, 150, 146])) == {"best", "good"}
 
 
 def test_a_sure_gain_too_small_to_matter_does_not_win():
-    assert winning(arm("tiny", [1.01 * speed for speed in (100, 104, 98, 101, 97)])) == []
+    assert winning(arm("tiny", [1.01 * speed for speed in (100, 104, 98, 101, 97)])) == set()
 
 
 def test_one_round_never_wins():
-    assert winning(arm("once", [500])) == []
+    assert winning(arm("once", [500])) == set()
 
 
 @pytest.mark.parametrize("seconds", [60, 130, 250, 400, 2000])

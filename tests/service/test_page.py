@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import chromium, unreadable
 from tuner.core.records import Card
-from tuner.store.member import Member
+from tuner.store.lease import Lease
 from tuner.store.queue import Queue, State
 
 pytestmark = pytest.mark.real
@@ -36,7 +36,7 @@ def page(browser):
 
 def test_a_study_is_queued_followed_cancelled_and_resumed(serving, store, page):
     queue = Queue(store.database)
-    with Member(store.database, Card("NVIDIA GeForce RTX 3090", 24_576), offers=None) as worker:
+    with Lease(store.database, Card("NVIDIA GeForce RTX 3090", 24_576), offers=None) as worker:
         page.goto(str(serving(TOKEN).base_url))
         expect(page.locator("#studies h2")).to_have_text(["NVIDIA GeForce RTX 3090", "NVIDIA GeForce RTX 3090 Ti"])
         page.get_by_label("GPU").select_option(worker.card.name)

@@ -10,7 +10,7 @@ from tuner.core.records import Card
 from tuner.service.access import read_token
 from tuner.service.cards import is_meant_for
 from tuner.setup.settings import load_settings
-from tuner.store.member import Member
+from tuner.store.lease import Lease
 
 TOKEN = "a-token-for-this-test"
 ORDER = {"offer": "chat"}
@@ -22,7 +22,7 @@ def test_a_job_is_queued_once_followed_and_cancelled(serving, store):
     assert (first.status_code, again.status_code, again.json()) == (201, 200, first.json())
     assert client.post("/api/jobs/1/cancel").json()["state"] == "cancelled"
     assert client.get("/api/jobs/1/follow").text == "cancelled\n"
-    with Member(store.database, Card("NVIDIA GeForce RTX 3090", 24_576), offers=None):
+    with Lease(store.database, Card("NVIDIA GeForce RTX 3090", 24_576), offers=None):
         job = client.post("/api/jobs", json=ORDER | {"gpu": "3090", "budget": "5m"}).json()
     assert (job["id"], job["gpu"]) == (2, "NVIDIA GeForce RTX 3090")
     shown = "".join(client.get(path).text for path in ("/", "/api/offers", "/api/jobs"))
@@ -127,7 +127,7 @@ def test_a_study_and_a_row_can_be_named_and_a_replay_is_served_only_by_name(serv
 def test_a_waiting_job_says_why(serving, store):
     client = serving(offers=["5090m-mtp"])
     assert "No worker is running" in client.post("/api/jobs", json={"offer": "5090m-mtp"}).json()["waiting"]
-    with Member(store.database, Card("NVIDIA GeForce RTX 3090", 24_576), offers=None):
+    with Lease(store.database, Card("NVIDIA GeForce RTX 3090", 24_576), offers=None):
         why = client.get("/api/jobs/1").json()["waiting"]
     assert "needs the device 5090m, and the workers have only: NVIDIA GeForce RTX 3090" in why
 

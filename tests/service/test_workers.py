@@ -17,7 +17,7 @@ from tests.support.postgres import PASSWORD
 from tests.support.scripted import when
 from tests.support.serving import eventually
 from tuner.core.history import Purpose
-from tuner.search.proposals import optuna_storage
+from tuner.search.dashboard import open_storage
 from tuner.store.store import Store
 
 LEASE_S = 6
@@ -49,7 +49,7 @@ def test_four_workers_finish_one_study_though_one_is_killed(postgres, tmp_path):
     with Fleet(tmp_path, url, trials=8) as fleet, closing(Store(url)) as store:
         with fleet.holding(*names):
             victim = fleet.worker("victim", when({"--spec-type": "ngram-mod"}, **STUCK), lease_s=LEASE_S)
-            for name in names:  # the victim's claim comes free before their Optuna gives its trial up
+            for name in names:
                 fleet.worker(name, lease_s=2 * LEASE_S)
             client = fleet.serve("--no-worker")
             job = client.post("/api/jobs", json={"offer": "drafts"}).json()
@@ -66,20 +66,18 @@ def test_four_workers_finish_one_study_though_one_is_killed(postgres, tmp_path):
         assert [" ".join(trial.config.argv) for trial in trials].count(begun) == 1
         assert len({trial.run_id for trial in trials}) >= 3
         confirming = [run for run in runs if any(one.purpose == Purpose.CONFIRM for one in store.launches(run.id))]
-        assert confirming == [run for run in runs if run.conclusion] == runs[-1:]
+        assert confirming == [run for run in runs if run.conclusion]
+        assert len(confirming) == 1
 
         # By the machines' own account, nothing was launched that is not stored, so no trial ran twice.
         stored = [trial.launch for trial in trials] + [one for run in runs for one in store.launches(run.id)]
         launched = Counter(flags(one) for name in (*names, "victim") for one in fleet.launches(name))
         assert launched == Counter(" ".join(one.config.argv) for one in stored) + Counter([begun])
 
-        with optuna_storage(store.database) as storage:
-            [name] = optuna.get_all_study_names(storage)
-            shared = optuna.load_study(study_name=name, storage=storage)
-            proposals, drafts = shared.trials, shared.user_attrs["values of ngram_draft_max"]
-        retries = [one for one in proposals if "failed_trial" in one.system_attrs and one.state.name == "COMPLETE"]
-        [retry] = [one for one in retries if " ".join(one.user_attrs["argv"]) == begun]
-        assert begun.endswith(f"n-max {drafts[str(retry.params['ngram_draft_max'])]}")
+        storage = open_storage(store.database)
+        [name] = optuna.get_all_study_names(storage)
+        assert len(optuna.load_study(study_name=name, storage=storage).trials) == 7  # the baseline is no point of it
+        storage.engine.dispose()
         assert not fleet.servers()
         assert PASSWORD not in postgres.dump(url) + client.get("/").text + json.dumps(report)
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and PASSWORD.encode() in file.read_bytes()]
@@ -142,10 +140,8 @@ def test_a_dropped_database_is_explained_and_the_same_command_resumes(postgres, 
         assert "Traceback" not in said and PASSWORD not in said
         assert not fleet.servers()
 
-        with closing(Store(url)) as store, store.database.transaction() as connection:
+        with closing(Store(url)) as store:
             kept = [list(trial.config.argv) for trial in store.trials(store.study())]
-            connection.exec_driver_sql("UPDATE tuner_workers SET expires_at = 0")  # spares the test the lease
-            connection.exec_driver_sql("UPDATE trial_heartbeats SET heartbeat = '2000-01-01'")
         report = json.loads(tuner("optimize", fleet.study, "--json", env=fleet.env).stdout)
     argvs = [trial["argv"] for trial in report["trials"]]
     assert kept

@@ -12,10 +12,11 @@ from alembic.migration import MigrationContext
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Launch, Purpose, Sample, Trial
 from tuner.core.records import Card, Config, Load, Outcome, Reply, Round
+from tuner.machine.launchers.stamp import Stamp
 from tuner.store import tables
 from tuner.store.database import VERSION_TABLE
-from tuner.store.ledger import Answer, Ledger
-from tuner.store.member import LeaseLost, Member
+from tuner.store.history import History
+from tuner.store.lease import Lease, LeaseLost
 from tuner.store.queue import Queue, State
 from tuner.store.run import RunInfo
 from tuner.store.store import Store
@@ -41,19 +42,19 @@ def run_id(store, study):
 
 
 @pytest.fixture
-def join(store, monkeypatch):
-    monkeypatch.setattr("tuner.store.member.BEAT_S", 3600)  # so that only the test decides who lives
+def join(store):
+    """With so long a lease, only the test decides who lives."""
     with ExitStack() as stack:
-        yield lambda card=CARD, **options: stack.enter_context(Member(store.database, card, lease_s=3600, **options))
+        yield lambda card=CARD, **options: stack.enter_context(Lease(store.database, card, lease_s=3600, **options))
 
 
 def config(number):
     return Config(("--draft", str(number)), {"draft_max": number})
 
 
-def die(member):
-    with member.database.transaction() as connection:
-        connection.execute(tables.workers.update().where(tables.workers.c.name == member.name).values(expires_at=0))
+def die(lease):
+    with lease.database.transaction() as connection:
+        connection.execute(tables.workers.update().where(tables.workers.c.name == lease.name).values(expires_at=0))
 
 
 def test_the_migrations_make_the_schema_of_tables_py(store):
@@ -102,44 +103,56 @@ def test_a_name_keeps_its_spec_and_its_first_sizing(store, study):
 
 def test_deleting_a_study_leaves_no_row_of_it(store, study, run_id, join):
     store.add_trial(run_id, Trial(config(1), Outcome.OK, launch=Launch(config(1), Purpose.SEARCH)))
-    Ledger(join(), study, "abc").claim_trial(config(2), seen=1, room=None)
+    history = History(store, study, join(), "engine (abc)")
+    history.read()
+    assert history.claim(config(2))
     store.delete_study(study)
     with store.database.transaction() as connection:
         left = {name for name, table in tables.metadata.tables.items() if connection.execute(table.select()).first()}
     assert left == {"tuner_workers"}
 
 
-def test_of_simultaneous_claims_only_so_many_are_granted(study, join):
-    ledgers = [Ledger(join(), study, "abc") for _ in range(6)]
+def test_of_simultaneous_claims_only_so_many_are_granted(store, study, join):
+    workers = [History(store, study, join(), "engine (abc)") for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        same = list(pool.map(lambda one: one.claim_trial(config(0), seen=0, room=3), ledgers))
-        others = list(pool.map(lambda n: ledgers[n].claim_trial(config(n + 1), seen=0, room=3), range(6)))
-    assert (same.count(Answer.GRANTED), same.count(Answer.TAKEN)) == (1, 5)
-    assert (others.count(Answer.GRANTED), others.count(Answer.FULL)) == (2, 4)
+        same = list(pool.map(lambda one: one.claim(config(0), 3), workers))
+        others = list(pool.map(lambda n: workers[n].claim(config(n + 1), 3), range(6)))
+    assert (sum(same), sum(others)) == (1, 2)
 
 
 def test_a_dead_workers_trial_keeps_its_place_and_is_stored_once(store, study, run_id, join):
-    first, second = Ledger(join(), study, "abc"), Ledger(join(), study, "abc")
-    first.claim_trial(config(1), seen=0, room=1)
-    die(first.member)
-    assert second.claim_trial(config(2), seen=0, room=1) == Answer.FULL
-    assert second.claim_trial(config(1), seen=0, room=1) == Answer.GRANTED
+    leases = join(), join()
+    first, second = (History(store, study, lease, "engine (abc)") for lease in leases)
+    first.claim(config(1), 1)
+    die(leases[0])
+    assert [one.is_abandoned for one in second.begun()] == [True]
+    assert (second.claim(config(2), 1), second.claim(config(1), 1)) == (False, True)
     with pytest.raises(LeaseLost):
-        first.add_trial(run_id, Trial(config(1), Outcome.OK))
-    second.add_trial(run_id, Trial(config(1), Outcome.OK))
-    assert (store.count_trials(study), second.open_trials()) == (1, [])
-    assert second.claim_trial(config(1), seen=0, room=1) == Answer.BEHIND
+        first.add(Trial(config(1), Outcome.OK, run_id=run_id))
+    second.add(Trial(config(1), Outcome.OK, run_id=run_id))
+    assert (store.count_trials(study), second.begun()) == (1, [])
+    assert not second.claim(config(1)), "it has not read that trial yet"
 
 
-def test_one_worker_confirms_once_no_trial_is_open_and_another_if_it_dies(study, run_id, join):
-    first, second = Ledger(join(), study, "abc"), Ledger(join(), study, "abc")
-    second.claim_trial(config(1), seen=0, room=None)
-    assert first.claim_confirmation(seen=0) == Answer.BEHIND
-    second.add_trial(run_id, Trial(config(1), Outcome.OK))
-    assert (first.claim_confirmation(seen=1), second.claim_confirmation(seen=1)) == (Answer.GRANTED, Answer.TAKEN)
-    assert second.claim_trial(config(2), seen=1, room=None) == Answer.FULL
-    die(first.member)
-    assert second.claim_confirmation(seen=1) == Answer.GRANTED
+def test_a_killed_process_of_this_machine_loses_its_claims_at_once(store, study, join):
+    killed, other = join(), join()
+    History(store, study, killed, "engine (abc)").claim(config(1))
+    with store.database.transaction() as connection:
+        stamp = Stamp.own().model_dump() | {"started": "long ago"}
+        connection.execute(tables.workers.update().where(tables.workers.c.name == killed.name).values(process=stamp))
+    assert History(store, study, other, "engine (abc)").claim(config(1))
+
+
+def test_one_worker_confirms_once_no_trial_is_open_and_another_if_it_dies(store, study, run_id, join):
+    leases = join(), join()
+    first, second = (History(store, study, lease, "engine (abc)") for lease in leases)
+    second.claim(config(1))
+    assert not first.claim_confirmation()
+    second.add(Trial(config(1), Outcome.OK, run_id=run_id))
+    first.read(), second.read()
+    assert (first.claim_confirmation(), second.claim_confirmation(), second.claim(config(2))) == (True, False, False)
+    die(leases[0])
+    assert second.claim_confirmation()
 
 
 def test_a_card_has_one_holder_by_its_uuid(join):

@@ -1,6 +1,7 @@
 """What becomes of a user's command and prompts in a study."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from tuner.describe.workloads import load_workload
 from tuner.machine.host import HostGpu
 from tuner.machine.launchers.base import LaunchSpec
 from tuner.machine.launchers.process import ProcessLauncher
-from tuner.search.state import SearchState
+from tuner.search.trials import Trials
 from tuner.setup.model_files import ModelFile, with_files
 from tuner.setup.settings import Settings, load_settings
 from tuner.setup.sizing import Prompts, Sizing
@@ -56,21 +57,21 @@ def test_a_study_file_keeps_the_folder_of_a_command_whose_key_it_drops(tmp_path)
     assert (server.cwd, server.argv) == (Path("/srv/llm"), ("-m", "m.gguf"))
 
 
-def state_after_own(flags, outcome):
+def after_own(flags, outcome):
     setup = setup_of(flags)
-    return SearchState(
-        setup, setup.fit(24000), [Trial(setup.baseline.config, outcome, launch=launch("", 50, outcome=outcome))]
-    )
+    own = setup.baseline.config
+    trial = Trial(own, outcome, launch=replace(launch("", 50, outcome=outcome), config=own))
+    return setup.problem(setup.fit(24000), Trials(own, [trial]))
 
 
 def test_the_users_command_stays_the_baseline_though_most_of_one_launchs_replies_looped():
-    assert state_after_own("-ngl 99 -c 4096", Outcome.BAD_OUTPUT).baseline_launch
+    assert after_own("-ngl 99 -c 4096", Outcome.BAD_OUTPUT).trials.baseline
 
 
 def test_the_mended_form_of_a_command_that_never_drafts_does_not_count_as_tried():
-    state = state_after_own("-ngl 99 -c 4096 --spec-type ngram-mod --spec-ngram-mod-n-max 16", Outcome.OK)
-    assert state.config({}).knobs["ngram_draft_min"] == 16
-    assert state.find(state.config({})) is None
+    problem = after_own("-ngl 99 -c 4096 --spec-type ngram-mod --spec-ngram-mod-n-max 16", Outcome.OK)
+    assert problem.space.config({}).knobs["ngram_draft_min"] == 16
+    assert problem.trials.find(problem.space.config({})) is None
 
 
 def test_what_a_trial_takes_from_the_shell_and_leaves_of_the_command_is_said(tmp_path, monkeypatch):

@@ -109,7 +109,7 @@ def test_the_benchmark_scores_picks_on_replies_that_no_strategy_saw(path, tmp_pa
     assert len(all_splits) == 30
     for split in all_splits:
         assert len({task[0].id for task in (*split.search, *split.choosing, *split.scoring)}) == 15
-    main([str(path), "--seeds", "2", "--no-ablations", "--plot", str(tmp_path / "gap.svg")])
+    main([str(path), "--seeds", "2", "--plot", str(tmp_path / "gap.svg")])
     guided = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("| guided"))
     assert guided.split(" | ")[3].startswith("0.0%")
     assert (tmp_path / "gap.svg").read_text().count("<polyline") == 3

@@ -7,9 +7,8 @@ from tests.support.scripted import ScriptedEngine, when
 from tuner import api
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Purpose
-from tuner.deliver.report.wording import headline
+from tuner.deliver.report.summary import headline
 from tuner.machine.gpu import Reading, Tenant
-from tuner.prove.compare import Schedule
 from tuner.store.store import Store
 
 FLAGS = "-c 2048 -ngl 99 -np 1 --fit off"
@@ -17,16 +16,14 @@ DRAFTS = {"speculation": ["ngram-mod"], "ngram_draft_max": [2, 4, 8]}
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch):
+def study(tmp_path):
     engine = ScriptedEngine(tmp_path)
-    monkeypatch.setattr("tuner.prove.compare.MAX_ROUNDS", 3)
-    monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
 
     def run(*rules, flags=FLAGS, knobs=DRAFTS, watcher=lambda _: None, **options):
         engine.follow(when({}, acceptance=1), *rules)
         given = {
             "command": engine.command(flags),
-            "workload": str(write_prompts(tmp_path / "prompts.jsonl", 12)),
+            "workload": str(write_prompts(tmp_path / "prompts.jsonl", 9)),
             "space": str(write_space(tmp_path / "space.yaml", **knobs)),
             "sampler": "grid",
             "machine": engine.machine,
@@ -145,16 +142,20 @@ def test_a_context_that_the_server_does_not_grant_is_written_as_granted(study):
     assert "shrank the context" in result.reason
 
 
-def test_a_trade_off_that_there_was_no_time_to_confirm_is_listed_apart(study, monkeypatch):
-    monkeypatch.setattr("tuner.study.conclude.schedule", lambda *_: Schedule((3, 3), 2))
-    result = study(knobs=DRAFTS | {"ngram_draft_max": [8], "context": [2048, 4096]})
+def test_a_trade_off_that_there_was_no_time_to_confirm_is_listed_apart(study):
+    result = study(knobs=DRAFTS | {"ngram_draft_max": [8], "context": [2048, 4096]}, trials=3, budget=20)
     assert [row.figures.context_tokens for row in (*result.front, *result.unconfirmed)] == [2048, 4096]
     assert [result.chosen(row).confirmed for row in (1, 2)] == [True, False]
 
 
-def test_a_context_that_the_server_chooses_anew_at_each_launch_does_not_rule_out_the_users_config(study, monkeypatch):
-    monkeypatch.setattr("tuner.search.state.SearchState.own_context", 8448)  # the later launches get 8,192
-    assert study(flags="-np 1", knobs={"ubatch": ["own"]}, budget=10).verdict == "keep-current"
+def test_a_context_that_the_server_chooses_anew_at_each_launch_does_not_rule_out_the_users_config(study):
+    def grant_less(progress):
+        if progress.stage == "confirm":
+            study.engine.follow(when({}, acceptance=1, fault="shrunk-context"))
+
+    result = study(flags="-np 1", knobs={"ubatch": ["own"]}, budget=10, watcher=grant_less)
+    assert result.baseline.figures.context_tokens < result.trials[0].launch.context_tokens
+    assert result.verdict == "keep-current"
 
 
 def test_what_did_not_fit_beside_another_server_is_tried_again_once_that_has_gone(study, monkeypatch):

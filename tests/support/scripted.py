@@ -82,6 +82,8 @@ class ScriptedGpu(Gpu):
 
 
 class ScriptedMachine(Machine):
+    patience_s = 0
+
     def __init__(self, gpu):
         self.gpu, self.clock = gpu, ScriptedClock()
         self.wishes = []

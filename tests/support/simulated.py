@@ -1,62 +1,78 @@
-"""A made-up card and engine on a virtual clock, for searches whose best config is known.
+"""A made-up card and engine on a virtual clock, for studies whose best config is known.
 
 Its costs are invented. N-gram drafts follow the product's own rules, so it tests the search and not those rules.
 """
 
 import random
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from collections import deque
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tuner.core import paths
 from tuner.core.documents import load_document
 from tuner.core.history import Sample
 from tuner.core.paths import shipped
-from tuner.core.records import Card, Failure, Outcome, Reply, Request, Round
+from tuner.core.records import ONE_USER, Card, Failure, Load, Outcome, Reply, Request, Round
 from tuner.describe import placement
 from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import load_space, parse_space
-from tuner.describe.workloads import load_workload
-from tuner.measure.runner import Runner
-from tuner.measure.server import Completion, Server, Startup, Testbed
+from tuner.describe.workloads import Workload
+from tuner.measure.server import Server, Startup, Testbed, Unservable
 from tuner.predict.ngrams import rule_for
 from tuner.predict.speculation import speculation_of
 from tuner.predict.transcript import Transcript
-from tuner.search.earlier import earlier_studies
-from tuner.search.loop import Search
-from tuner.search.state import SearchState
-from tuner.search.trials import Trials
-from tuner.setup.budget import SEARCH_SHARE
 from tuner.setup.settings import Settings
 from tuner.setup.setup import Setup
-from tuner.study.result import OPTIMIZE
+from tuner.setup.sizing import Sizing
+from tuner.store.store import Store
+from tuner.study.optimize import optimize
+from tuner.study.result import load_result
 
-PROMPT_TOKENS = 600
+PROMPT_TOKENS, REPLY_TOKENS = 300, 96
 LOAD_S = 4.0
+NOT_SIMULATED = "it is not simulated"
 
 
 def shape(name):
-    return load_document(shipped("studies") / "shapes" / f"{name}.yaml", ModelShape).model_copy(
-        update={"fingerprint": name}
-    )
+    loaded = load_document(shipped("studies") / "shapes" / f"{name}.yaml", ModelShape)
+    return loaded.model_copy(update={"fingerprint": name})
 
 
-def setup_of(flags, *, model="qwen3.6-27b-mtp-q4_k_m", drafter=None, dialect="llama.cpp", knobs=None, **settings):
-    engine, target = Engine.assumed(find_dialect(dialect)), shape(model)
+def tasks_named(name, count):
+    return [(Request(f"{name}-{n}", "chat", ({"role": "user", "content": name},), REPLY_TOKENS),) for n in range(count)]
+
+
+def setup_of(
+    flags,
+    *,
+    model="qwen3.6-27b-mtp-q4_k_m",
+    drafter=None,
+    dialect="llama.cpp-v1",
+    knobs=None,
+    load=ONE_USER,
+    held_out=200,
+    **settings,
+):
+    engine, target, drafter = Engine.assumed(find_dialect(dialect)), shape(model), drafter
+    drafter = shape(drafter) if isinstance(drafter, str) else drafter
     command = engine.split(f"-m model.gguf -np 1 --fit off -fa on {flags}".split())
+    shapes = {"target_shape": target, "drafter_shape": drafter}
+    sets = tasks_named("warm-up", 1), tasks_named("search", 100), tasks_named("confirm", held_out)
     return Setup(
-        settings=Settings(**{"workload": "chat", "reply_tokens": 96, "budget": 1800, **settings}),
+        settings=Settings(**{"budget": 1800, **settings}),
         card=Card("Simulated", 24000),
-        baseline=Baseline(engine, command, target.layers, drafter and "drafter.gguf", build="simulated"),
+        baseline=Baseline(
+            engine, command, target.layers, drafter and "drafter.gguf", build="simulated", devices=("CUDA0",), **shapes
+        ),
         target=target,
-        drafter=drafter and shape(drafter),
+        drafter=drafter,
         space_file=parse_space({"knobs": knobs}) if knobs else load_space("default"),
-        workload=load_workload(settings.get("workload", "chat")),
+        workload=Workload("simulated", "simulated", *sets, mix=1, load=load),
         given_argv=command.argv,
+        sizing=Sizing(max(6, 2 * load.concurrency), None, 0, 0),
     )
 
 
@@ -64,12 +80,14 @@ def setup_of(flags, *, model="qwen3.6-27b-mtp-q4_k_m", drafter=None, dialect="ll
 class SimulatedTestbed(Testbed):
     setup: Setup
     limit_mib: float = 24000
-    copied: float = 0.0  # share of a reply's passages that come from its prompt
-    passage_tokens: Any = lambda request: (10, 60)
+    copied: Any = lambda knobs: 0.0  # share of a reply's passages that come from its prompt
     acceptance: Any = lambda knobs: 0.75
-    answer: Any = lambda request, ask: ask()  # where a test puts its fault
+    prompt_spread: float = 0.0  # by which one prompt's acceptance is above or below that
+    slowness: Any = lambda knobs: 1.0
+    launch_noise: float = 0.0
     hidden_mib: float = 200  # that the memory model does not know of
     identity: str = "simulated"
+    seed: int = 0
     clock_s: float = 0.0
     launched: list = field(default_factory=list)
 
@@ -87,94 +105,158 @@ class SimulatedTestbed(Testbed):
         memory_mib = self.setup.fit(self.limit_mib).estimate(config).device_mib + self.hidden_mib
         if memory_mib > self.limit_mib:
             raise Failure(Outcome.OUT_OF_MEMORY, "The simulated card is full.")
-        yield _Server(self, config.knobs, memory_mib)
+        yield _Server(self, config.knobs, memory_mib, random.Random(f"{self.seed} {len(self.launched)}"))
 
-    def round_ms(self, knobs, drafted, steps):
+    def pass_ms(self, knobs, batch, steps):
         kind, layers = placement.parse(knobs.get("placement", "gpu"))
         on_cpu = {"experts": 0.02 * layers, "layers": 0.1 * (self.setup.target.layers + 1 - layers)}.get(kind, 0)
-        return (20 + 3 * bool(drafted) + 0.8 * drafted + 2 * steps) * (1 + on_cpu)
+        cost_ms = 20 + 3 * (batch > 1) + 0.8 * min(batch - 1, 64) + 0.2 * max(batch - 65, 0) + 2 * steps
+        return cost_ms * (1 + on_cpu) * self.slowness(knobs)
 
-    def true_tokens_per_s(self, knobs):
-        """Of a drafter alone."""
-        depth, chance = knobs.get("draft_max", 0), self.acceptance(knobs)
-        return 1000 * sum(chance**n for n in range(depth + 1)) / self.round_ms(knobs, depth, depth)
+    def prompt_ms(self, knobs):
+        return 0.3 * (PROMPT_TOKENS + 60 * -(-PROMPT_TOKENS // knobs["ubatch"]))
+
+    def true_seconds(self, knobs, users=1):
+        """The server's time for one request, of a drafter alone or of no speculation."""
+        depth, slots = knobs.get("draft_max", 0), min(users, knobs["parallel"])
+        chances = [self.acceptance(knobs) + sign * self.prompt_spread for sign in (-1, 1)]
+        rounds = sum(_expected_rounds(depth, chance) for chance in chances) / 2
+        return (self.prompt_ms(knobs) + rounds * self.pass_ms(knobs, slots * (1 + depth), depth) / slots) / 1000
+
+
+def _expected_rounds(depth, chance):
+    left = [0.0]
+    for tokens in range(1, REPLY_TOKENS):
+        most = min(depth, tokens - 1)
+        odds = [chance**n * (1 - chance) for n in range(most)] + [chance**most]
+        left.append(1 + sum(odd * left[tokens - n - 1] for n, odd in enumerate(odds)))
+    return left[-1]
+
+
+@dataclass
+class _Slot:
+    request: Request
+    output: tuple
+    plan: deque
+    started_s: float
+    first_s: float = 0.0
+    rounds: list = field(default_factory=list)
+    last_s: float = 0.0
 
 
 class _Server(Server):
-    def __init__(self, testbed, knobs, memory_mib):
+    def __init__(self, testbed, knobs, memory_mib, rng):
         self.startup = Startup(LOAD_S, knobs["context"])
-        self._testbed, self._knobs, self._memory_mib = testbed, knobs, memory_mib
+        self._testbed, self._knobs, self._memory_mib, self._rng = testbed, knobs, memory_mib, rng
+        self._pace = rng.lognormvariate(0, testbed.launch_noise)
+        self._speculation = speculation_of(knobs, testbed.setup.baseline.engine)
 
     def prompt_ids(self, request):
         return tuple(random.Random(request.id).choices(range(50_000), k=PROMPT_TOKENS))
 
     def serve(self, tasks, load, serving):
-        for request in (request for task in tasks for request in task):
-            serving.add(request, Sample.of(request, self._testbed.answer(request, partial(self._reply, request))))
+        for request, sample in self._run([(task[0], self._written(task[0])) for task in tasks], load, serving):
+            serving.add(request, sample)
             if serving.stop():
                 return
 
     def pin(self, texts, users, serving):
-        raise NotImplementedError
+        asked = [(Request(one.request_id, one.kind, (), REPLY_TOKENS), tuple(one.output_ids)) for one in texts]
+        for _, sample in self._run(asked, Load(users), serving):
+            serving.samples.append(replace(sample, timed=False, pinned=True))
 
-    def _reply(self, request):
-        rng = random.Random(repr((request.id, request.seed, sorted(self._knobs.items()))))
-        prompt, output = self.prompt_ids(request), []
+    def tokenize(self, text):
+        raise Unservable(NOT_SIMULATED)
+
+    def complete(self, ids, max_tokens, *, top=0, reuse=False):
+        raise Unservable(NOT_SIMULATED)
+
+    def peak_memory_mib(self):
+        return self._memory_mib
+
+    def _run(self, asked, load, serving):
+        """All slots share each pass. One that has no request left stays as busy, as it would under ballast."""
+        testbed, waiting, busy = self._testbed, deque(asked), []
+        slots, began_s = min(load.concurrency, self._knobs["parallel"], len(asked)), testbed.clock_s
+        while busy or (waiting and testbed.clock_s < serving.until):
+            while waiting and len(busy) < slots and testbed.clock_s < serving.until:
+                request, output = waiting.popleft()
+                busy.append(slot := _Slot(request, output, deque(self._plan(request, output)), testbed.clock_s))
+                testbed.clock_s += testbed.prompt_ms(self._knobs) / 1000
+                slot.first_s = slot.last_s = testbed.clock_s
+            drafts = [slot.plan.popleft() for slot in busy]
+            batch = sum(1 + drafted for drafted, _, _ in drafts) * slots / len(busy)
+            cost_ms = testbed.pass_ms(self._knobs, batch, max(steps for _, _, steps in drafts))
+            testbed.clock_s += cost_ms * self._pace * self._rng.gauss(1, 0.02) / 1000
+            for slot, (drafted, right, _) in zip(list(busy), drafts, strict=True):
+                slot.rounds.append(Round(drafted, right, 1000 * (testbed.clock_s - slot.last_s)))
+                slot.last_s = testbed.clock_s
+                if not slot.plan:
+                    busy.remove(slot)
+                    at_s = slot.started_s - began_s
+                    timing = {"load": load, "planned_s": at_s, "started_s": at_s, "stretch": load.concurrency / slots}
+                    yield slot.request, replace(Sample.of(slot.request, self._reply(slot)), **timing)
+
+    def _written(self, request):
+        rng, prompt, output = random.Random(self._rng.random()), self.prompt_ids(request), []
         while len(output) < request.max_tokens:
-            at, length = rng.randrange(PROMPT_TOKENS - 60), rng.randint(*self._testbed.passage_tokens(request))
-            output += (
-                prompt[at : at + length] if rng.random() < self._testbed.copied else rng.sample(range(50_000), length)
-            )
-        output = tuple(output[: request.max_tokens])
-        rounds = tuple(self._rounds(prompt, output, rng))
-        prompt_ms = 0.3 * (PROMPT_TOKENS + 60 * -(-PROMPT_TOKENS // self._knobs["ubatch"]))
-        decode_ms = sum(one.ms for one in rounds)
-        self._testbed.clock_s += (prompt_ms + decode_ms) / 1000
-        counters = sum(one.drafted for one in rounds), sum(one.accepted for one in rounds)
-        times = prompt_ms / 1000, (prompt_ms + decode_ms) / 1000
-        traces = {"rounds": rounds, "prompt_ids": prompt, "output_ids": output}
-        text = " ".join(map(str, rng.sample(range(50_000), 20)))
-        return Reply(PROMPT_TOKENS, 0, prompt_ms, len(output), decode_ms, *counters, *times, text, "length", **traces)
+            at, length = rng.randrange(PROMPT_TOKENS - 60), rng.randint(10, 60)
+            is_copied = rng.random() < self._testbed.copied(self._knobs)
+            output += prompt[at : at + length] if is_copied else rng.sample(range(50_000), length)
+        return tuple(output[: request.max_tokens])
 
-    def _rounds(self, prompt, output, rng):
-        wanted = speculation_of(self._knobs, self._testbed.setup.baseline.engine)
+    def _reply(self, slot):
+        counters = sum(one.drafted for one in slot.rounds), sum(one.accepted for one in slot.rounds)
+        first_s, wall_s = slot.first_s - slot.started_s, slot.last_s - slot.started_s
+        traces = {"rounds": tuple(slot.rounds), "prompt_ids": self.prompt_ids(slot.request), "output_ids": slot.output}
+        figures = (PROMPT_TOKENS, 0, 1000 * first_s, len(slot.output), 1000 * (wall_s - first_s), *counters)
+        return Reply(
+            *figures, first_s, wall_s, " ".join(map(str, self._rng.sample(range(50_000), 20))), "length", **traces
+        )
+
+    def _plan(self, request, output):
+        """Whether a drafter guesses a token follows from the text, so that the same text gets the same counts."""
+        prompt, wanted = self.prompt_ids(request), self._speculation
         blank = Reply(0, 0, 0, len(output), 0, 0, 0, 0, 0, "", "length", prompt_ids=prompt, output_ids=output)
         transcript = Transcript([blank])
         (span,) = transcript.spans
         rule = wanted.ngram and rule_for(wanted.ngram, transcript)
         if rule:
             rule.begin(span)
+        sign = random.Random(f"{self._testbed.seed} {request.id}").choice((-1, 1))
+        chance, rng = (
+            self._testbed.acceptance(self._knobs) + sign * self._testbed.prompt_spread,
+            random.Random(hash(output)),
+        )
+        is_guessed = [rng.random() < chance for _ in range(2 * len(output))]
         at = span.output
         while at < span.last:
             (drafted, right), steps = rule.propose(at) if rule else (0, 0), 0
             if not drafted and wanted.drafter:
                 drafted = steps = wanted.drafter.draft_max
-                while right < drafted and rng.random() < self._testbed.acceptance(self._knobs):
-                    right += 1
+                right = [*is_guessed[at - span.output :][:drafted], False].index(False)
             drafted = min(drafted, span.last - at - 1)
-            right = min(right, drafted)
-            yield Round(drafted, right, self._testbed.round_ms(self._knobs, drafted, steps) * rng.gauss(1, 0.02))
-            at += right + 1
-
-    def tokenize(self, text):
-        return tuple(range(len(text) // 4))
-
-    def complete(self, ids, max_tokens, *, top=0, reuse=False):
-        return Completion(self.ask(Request("completion", "completion", (), max_tokens)))
-
-    def peak_memory_mib(self):
-        return self._memory_mib
+            yield drafted, min(right, drafted), steps
+            at += min(right, drafted) + 1
 
 
-def search(testbed, store):
-    """The search alone, as a study runs it."""
-    setup = testbed.setup
-    study = store.open_study(setup.name, setup.spec)
-    state = SearchState(setup, setup.fit(testbed.limit_mib), store.trials(study, traces=True))
-    state.start_warm(earlier_studies(store, setup, study, testbed.identity))
-    run_id = store.begin_run(study, OPTIMIZE, testbed.identity, testbed.card, setup.info)
-    runner = Runner(testbed, paths.home() / "logs", lambda _: None, setup.workload.warmup[0])
-    trials = Trials(state, runner, store, study, run_id, lambda _: None)
-    found = Search(trials, testbed.now, testbed.now() + SEARCH_SHARE * setup.settings.budget, setup.settings.trials)
-    found.run(store.database)
-    return state, found.stopped
+class _SearchedError(Exception):
+    pass
+
+
+def study(testbed, storage=None):
+    with closing(Store(storage)) as store:
+        return load_result(store, *optimize(testbed.setup, testbed, store, lambda _: None))
+
+
+def search(testbed):
+    """The trials of a study that is stopped before its confirmation."""
+
+    def stop(progress):
+        if progress.stage == "confirm":
+            raise _SearchedError
+
+    with closing(Store()) as store:
+        with suppress(_SearchedError):
+            optimize(testbed.setup, testbed, store, stop)
+        return store.trials(store.study(testbed.setup.name))

@@ -7,12 +7,11 @@ from typing import Any
 
 from tuner.core.records import ONE_USER, Config, Load, Outcome, Reply, Request
 
-FURTHER = "further"  # the kind of an untimed sample that a trial answered only for its text
-
 
 class Purpose(StrEnum):
     SEARCH = "search"
     SIZING = "sizing"
+    COUNT = "count"  # on many slots, for the tokens per round
     CONFIRM = "confirm"
     PROVE = "prove"
     QUALITY = "quality"
@@ -93,13 +92,9 @@ class Launch:
         return replace(self, load=load)
 
     @property
-    def further(self) -> list[Sample]:
-        return [sample for sample in self.samples if sample.kind == FURTHER and not sample.timed]
-
-    @property
-    def further_s(self) -> float:
-        """The part of `total_s` that no later launch of this config spends."""
-        return sum(sample.reply.wall_s for sample in self.further)
+    def serves(self) -> bool:
+        """In effect or not. One launch has too few replies to prove bad output."""
+        return bool(self.counted) and self.outcome in (Outcome.OK, Outcome.NOT_IN_EFFECT, Outcome.BAD_OUTPUT)
 
     @property
     def disturbance(self) -> str:

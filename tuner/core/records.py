@@ -7,6 +7,7 @@ from typing import Any
 
 Value = bool | int | float | str
 Knobs = Mapping[str, Value]
+ConfigKey = tuple[tuple[str, Value], ...]
 
 
 class Outcome(StrEnum):
@@ -49,6 +50,11 @@ class Config:
     build: str = ""  # the engine's digest
     files: Mapping[str, str] = field(default_factory=dict, compare=False)  # in argv: model, drafter and projector
     devices: tuple[str, ...] = ()  # by the engine's names, such as CUDA0 or CPU
+
+    @property
+    def key(self) -> ConfigKey:
+        """Equal for commands that differ only in spelling, order or defaults written out."""
+        return tuple(sorted(self.knobs.items()))
 
 
 def lone_device(is_cpu: bool) -> str:

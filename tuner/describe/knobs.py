@@ -6,7 +6,7 @@ from functools import cached_property
 from tuner.core.records import Config, Knobs, Value, lone_device
 from tuner.describe import placement
 from tuner.describe.command import Command
-from tuner.describe.dialect import server_facts, shared_knobs
+from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine, kv_pair, speculation_flags
 from tuner.describe.flag_values import default_value, given_value, value_in_effect, with_value
 from tuner.describe.shape import ModelShape
@@ -16,7 +16,6 @@ from tuner.describe.speculation import chain as chain
 
 DRAFTER = "--spec-draft-model"
 FILE_FLAGS = {"model": "--model", "drafter": DRAFTER, "projector": "--mmproj"}
-SPECULATION_KNOBS = tuple(name for name, knob in shared_knobs().items() if knob.calibrate)
 KV_FLAGS = ("--cache-type-k", "--cache-type-v")
 UNQUANTIZED = frozenset({"f32", "f16", "bf16"})
 

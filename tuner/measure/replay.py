@@ -26,6 +26,9 @@ class RecordedTestbed(Testbed):
     def now(self) -> float:
         return self._clock_s
 
+    def can_launch(self, config: Config) -> bool:
+        return _key(config) in self._launches
+
     def charge(self, seconds: float) -> None:
         self._clock_s += seconds
 

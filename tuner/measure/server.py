@@ -101,6 +101,9 @@ class Testbed(ABC):
     def now(self) -> float:
         """Seconds on the clock that the budget is charged by."""
 
+    def can_launch(self, config: Config) -> bool:
+        return True
+
     @abstractmethod
     def launch(self, config: Config, log_path: Path) -> AbstractContextManager[Server]:
         """Raises `Failure` if the server does not come up. Nothing is left running afterwards."""

@@ -1,19 +1,21 @@
-"""What one launch tells about decoding: how long its work took, and what other configs would do on its text."""
+"""What one launch tells about drafting: the rounds that any other config would make on its text."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
-from tuner.core.records import Reply
-from tuner.predict.depth import can_predict, guesses
+from tuner.core.records import Reply, Round
+from tuner.predict.depth import Guess, can_predict, guesses
+from tuner.predict.passes import expected_counts, steps_of
 from tuner.predict.regression import Floats
 from tuner.predict.replay import replay, work_of
-from tuner.predict.round_time import Timing, count_each_pass, count_passes, with_steps
-from tuner.predict.speculation import Rollback, Speculation
+from tuner.predict.speculation import Drafter, Rollback, Speculation
 from tuner.predict.transcript import Transcript
-from tuner.predict.work import Work, checked_drafts
+from tuner.predict.work import CheckedDraft, Work, checked_drafts
+
+USUAL_ACCEPTANCE = 0.7  # of a drafter's next token, before it has been seen
+IMAGINED_DEPTH = 16  # where a type's own is not known
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,88 +27,90 @@ class Tally:
 
 class Evidence:
     def __init__(self, speculation: Speculation, replies: Sequence[Reply], is_recurrent: bool) -> None:
-        self.speculation, self._is_recurrent = speculation, is_recurrent
-        self._replies = [reply for reply in replies if reply.decoded_tokens and reply.decode_ms > 0]
-        self._with_ids = [reply for reply in self._replies if reply.prompt_ids and reply.output_ids]
+        self.speculation, self.is_recurrent = speculation, is_recurrent
+        self.replies = tuple(reply for reply in replies if reply.decoded_tokens and reply.decode_ms > 0)
+        self._with_ids = [reply for reply in self.replies if reply.prompt_ids and reply.output_ids]
         self._transcript = Transcript(self._with_ids)
         self.text = hash(tuple(self._transcript.tokens))
-        self.prompts = [hash(reply.prompt_ids or _depth(reply)) for reply in self._replies]
-        self._tallies: dict[Speculation, Tally | None] = {}
+        self.prompts = [hash(reply.prompt_ids or _depth(reply)) for reply in self.replies]
+        self._tallies: dict[tuple[Speculation, int], Tally | None] = {}
 
-    def tally(self, wanted: Speculation) -> Tally | None:
-        """The work that this speculation would do on this launch's text, if the launch can tell."""
-        if wanted not in self._tallies:
-            works, family = self._works(wanted), wanted.drafter.family if wanted.drafter else None
-            self._tallies[wanted] = _tally(works, family) if sum(work.tokens for work in works) else None
-        return self._tallies[wanted]
+    def tally(self, wanted: Speculation, slots: int = 1) -> Tally | None:
+        """The work that this speculation would do on this text, if the launch can tell."""
+        if (wanted, slots) not in self._tallies:
+            works = self.works(wanted)
+            tokens, accepted = sum(work.tokens for work in works), sum(work.accepted for work in works)
+            found = Tally(expected_counts(works, wanted.drafter, slots), tokens, accepted) if tokens else None
+            self._tallies[wanted, slots] = found
+        return self._tallies[wanted, slots]
 
-    def _rollback(self, speculation: Speculation) -> Rollback | None:
-        return speculation.rollback if self._is_recurrent else None
-
-    def _works(self, wanted: Speculation) -> list[Work]:
-        rollback = self._rollback(wanted)
+    def works(self, wanted: Speculation) -> list[Work]:
+        """For each reply, or none at all."""
+        rollback, seen = self.rollback_of(wanted), self.speculation
         if not wanted.drafter:
             if wanted.ngram:
                 return replay(wanted.ngram, self._transcript, rollback) if self._with_ids else []
-            return [Work(_depth(r), None, [0] * r.decoded_tokens, tokens=r.decoded_tokens) for r in self._replies]
-        seen = self.speculation
+            return [Work(_depth(r), None, [0] * r.decoded_tokens, tokens=r.decoded_tokens) for r in self.replies]
+        if wanted == seen:
+            made = ([Guess(0, it.drafted, it.right, steps_of(it, seen.drafter)) for it in one] for one in self.rounds)
+            return [work_of(each, _depth(reply), rollback) for each, reply in zip(made, self.replies, strict=True)]
         if not seen.drafter or not can_predict(seen.drafter, wanted.drafter):
             return []
         if seen.ngram and not wanted.ngram:  # in a chain the drafter saw only the harder parts of the text
             return []
-        replies = self._with_ids if wanted.ngram else self._replies
-        checked = (checked_drafts(reply.rounds, self._rollback(seen)) for reply in replies)
-        found = [guesses(rounds, seen.drafter, wanted.drafter) for rounds in checked]
-        if wanted.ngram:
-            return replay(wanted.ngram, self._transcript, rollback, fallbacks=found) if any(found) else []
-        return [work_of(each, _depth(r), rollback) for each, r in zip(found, replies, strict=True)]
+        found = [guesses(rounds, seen.drafter, wanted.drafter) for rounds in self.rounds]
+        if not wanted.ngram:
+            return [work_of(each, _depth(reply), rollback) for each, reply in zip(found, self.replies, strict=True)]
+        can_replay = any(found) and len(self._with_ids) == len(self.replies)
+        return replay(wanted.ngram, self._transcript, rollback, fallbacks=found) if can_replay else []
+
+    def rollback_of(self, speculation: Speculation) -> Rollback | None:
+        return speculation.rollback if self.is_recurrent else None
 
     @cached_property
-    def replay_miss(self) -> float | None:
-        """How far the n-gram rule is from this launch's own count of rounds, as a share of that count."""
-        if not self.speculation.ngram or self.speculation.drafter:
-            return None
-        tally = self.tally(self.speculation)
+    def rounds(self) -> list[list[CheckedDraft]]:
+        return [checked_drafts(reply.rounds, self.rollback_of(self.speculation)) for reply in self.replies]
+
+    @cached_property
+    def rounds_ratio(self) -> float:
+        """The rounds that the server counted over those of the n-gram rule. Far from 1, it drafts by another."""
+        tally = self.tally(self.speculation) if self.speculation.ngram and not self.speculation.drafter else None
         rounds = sum(reply.decoded_tokens - reply.accepted for reply in self._with_ids)
-        return abs((tally.tokens - tally.accepted) / rounds - 1) if tally and rounds > 0 else None
+        return rounds / (tally.tokens - tally.accepted) if tally and rounds > 0 else 1
 
-    @cached_property
-    def timings(self) -> list[Timing]:
-        """By kind of round where the stream showed rounds, and otherwise by reply, where the rounds can be replayed."""
-        speculation = self.speculation
-        found = [timing for reply in self._replies for timing in self._round_timings(reply, speculation)]
-        if not speculation.drafter:
-            replies = self._with_ids if speculation.ngram else self._replies
-            pairs = zip(replies, self._works(speculation), strict=True)
-            found += [Timing(_tally([w], None).counts, r.decode_ms) for r, w in pairs if w.passes and not r.rounds]
-        return found
 
-    def _round_timings(self, reply: Reply, speculation: Speculation) -> Iterator[Timing]:
-        drafter = speculation.drafter
-        family = drafter.family if drafter else None
-        passes: list[int] = []
-        rows_of: dict[int, list[int]] = defaultdict(list)
-        ms: dict[int, float] = defaultdict(float)
-        steps: dict[int, int] = defaultdict(int)
-        for round_ in checked_drafts(reply.rounds, self._rollback(speculation)):
-            first, group = len(passes), round_.drafted.bit_length()
-            passes += round_.passes
-            rows_of[group] += range(first, len(passes))
-            ms[group] += round_.ms
-            if drafter and round_.drafted <= drafter.draft_max:
-                steps[group] += drafter.steps(round_.drafted)
-        rows = count_each_pass(passes, _depth(reply), family)
-        for group, indices in rows_of.items():
-            if ms[group] > 0:
-                yield Timing(with_steps(rows[indices].sum(axis=0), family, steps[group]), ms[group])
+evidence_of = lru_cache(maxsize=256)(Evidence)
+
+
+def imagined(wanted: Speculation, evidence: Sequence[Evidence]) -> Evidence:
+    """For what no launch can tell: the rounds of the same drafter set otherwise, or else rounds drawn by chance."""
+    drafter = wanted.drafter or Drafter("", "lookup", 1)
+    alike = [one for one in evidence if (it := one.speculation.drafter) and it.kind == drafter.kind and any(one.rounds)]
+    for seen in sorted(alike, key=lambda one: -sum(reply.drafted for reply in one.replies) / sum(map(len, one.rounds))):
+        depth = seen.speculation.drafter.draft_max if seen.speculation.drafter else 0
+        relabelled = replace(seen.speculation, drafter=replace(drafter, draft_max=depth))
+        if (found := evidence_of(relabelled, seen.replies, seen.is_recurrent)).tally(wanted):
+            return found
+    drafts = [one for seen in alike for rounds in seen.rounds for one in rounds if one.drafted]
+    right, wrong = sum(one.right for one in drafts), sum(one.right < one.drafted for one in drafts)
+    chance = round((right + 10 * USUAL_ACCEPTANCE) / (right + wrong + 10), 2) if drafter.family != "lookup" else 0
+    return _drawn(wanted, evidence[0], chance)
+
+
+@lru_cache(maxsize=256)
+def _drawn(wanted: Speculation, text: Evidence, chance: float) -> Evidence:
+    """Each drafted token is right by the same chance. An n-gram type that cannot be replayed drafts nothing."""
+    depth = min(wanted.drafter.draft_max, IMAGINED_DEPTH) if wanted.drafter and chance else 0
+    rng, replies = random.Random(0), []
+    for reply in text.replies:
+        runs = (
+            next(n for n in range(depth + 1) if n == depth or rng.random() > chance)
+            for _ in range(reply.decoded_tokens)
+        )
+        replies.append(replace(reply, rounds=tuple(Round(depth, run, 0) for run in runs)))
+    alone = Evidence(replace(wanted, ngram=None), replies, text.is_recurrent)
+    return alone if alone.tally(wanted) else Evidence(wanted, replies, text.is_recurrent)
 
 
 def _depth(reply: Reply) -> int:
     return reply.prompt_tokens + reply.cached_tokens
-
-
-def _tally(works: Sequence[Work], family: str | None) -> Tally:
-    passes = list(chain.from_iterable(work.passes for work in works))
-    depth = sum(len(work.passes) * work.prompt_tokens for work in works) // len(passes)
-    counts = count_passes(passes, depth, family, sum(work.drafter_steps for work in works))
-    return Tally(counts, sum(work.tokens for work in works), sum(work.accepted for work in works))

@@ -37,6 +37,11 @@ class Drafter:
     is_whole_model: bool = False  # which reads the text alone, and not the target's hidden states
     settings: tuple[tuple[str, Value], ...] = ()  # they change its guesses in ways that are not modelled
 
+    @property
+    def can_be_pinned(self) -> bool:
+        """Whether its rounds follow from the text. They do not where drafts are sampled, or depth adapts to timings."""
+        return not self.only_as_seen and "probabilistic" not in dict(self.settings).values()
+
     def steps(self, drafted: int) -> int:
         """A draft that stops short has also computed the token that it did not trust.
 

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.core.history import Launch, Purpose
-from tuner.core.records import Config, Outcome, Task
+from tuner.core.records import Config, Load, Outcome, Task
 from tuner.measure.runner import Runner, Session
 from tuner.prove.goal import Launches
 
@@ -23,6 +23,14 @@ class Cost:
 
     startup_s: float
     task_s: float
+
+    @classmethod
+    def of(cls, launch: Launch, tasks: int) -> "Cost":
+        """From a search launch of this many tasks. Whatever came before its first task belongs to the start."""
+        served = launch.samples[next(place for place, sample in enumerate(launch.samples) if sample.timed) :]
+        served_s = max(one.started_s + one.reply.wall_s for one in served) - min(one.started_s for one in served)
+        calibration_s = sum(sample.reply.wall_s for sample in launch.samples if sample.kind == "calibration")
+        return cls(launch.total_s - served_s - calibration_s, served_s / tasks)
 
     def seconds(self, tasks: int) -> float:
         return self.startup_s + tasks * self.task_s
@@ -57,10 +65,11 @@ def schedule(costs: Sequence[Cost], seconds: float, tasks: int, mix: int) -> Sch
 
 def compare(
     arms: Sequence[tuple[Runner, Config]],
-    tasks_of: Callable[[int], Sequence[Task]],
+    traffic_of: Callable[[int], Mapping[Load, Sequence[Task]]],
     rounds: Sequence[int],
     *,
     until: float,
+    first_round: int = 0,
     as_it_is: Config | None = None,
     on_launch: Callable[[Launch], None] = lambda _: None,
     enough: Callable[[Sequence[Launches]], bool] = lambda _: False,
@@ -71,15 +80,20 @@ def compare(
     """
     launches: list[list[Launch]] = [[] for _ in arms]
     now = arms[0][0].testbed.now
-    for round in range(max(rounds)):
-        playing = [(*arm, done) for arm, done, most in zip(arms, launches, rounds, strict=True) if round < most]
-        if round and (now() + sum(done[-1].total_s for _, _, done in playing) / 2 > until or enough(launches)):
+    for round in range(first_round, first_round + max(rounds)):
+        playing = [
+            (*arm, done) for arm, done, most in zip(arms, launches, rounds, strict=True) if round < first_round + most
+        ]
+        round_s = sum(done[-1].total_s for _, _, done in playing if done)
+        if round > first_round and (now() + round_s / 2 > until or enough(launches)):
             break
-        tasks = tasks_of(round)
+        traffic = traffic_of(round)
+        if not any(traffic.values()):
+            break
 
-        def work(session: Session, tasks: Sequence[Task] = tasks) -> None:
-            for task in tasks:
-                session.run(task)
+        def work(session: Session, traffic: Mapping[Load, Sequence[Task]] = traffic) -> None:
+            for load, tasks in traffic.items():
+                session.serve(tasks, load)
 
         for runner, config, done in reversed(playing) if round % 2 else playing:
             if not failure(done, tolerant=config == as_it_is):

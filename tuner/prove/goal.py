@@ -1,21 +1,27 @@
 """What a study is after: the one definition of feasible, of better, and of the front."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tuner.core import pareto
 from tuner.core.history import Launch
-from tuner.core.records import Config, Knobs
-from tuner.core.statistics import CONFIDENCE, Interval, mean_ratio
+from tuner.core.records import ONE_USER, Config, Knobs, Load
+from tuner.core.slo import Slo
+from tuner.core.statistics import Interval
 from tuner.describe.engine import kv_bits
-from tuner.prove.figures import decode_speedup, paired, paired_ratios, prefill_speedup, speedup
+from tuner.prove.estimate import Estimates
+from tuner.prove.figures import broken_slos, decode_speedup, paired, paired_ratios, prefill_speedup, speedup
 from tuner.prove.proof import Quality
 
 Launches = Sequence[Launch]
 """Those of one config."""
 
 MIN_GAIN = 1.02  # less is not worth a change of flags, however sure
-FALSE_CLAIMS = 0.03  # at 0.05, real launches of an n-gram config gave 6%: their noise is skewed
+LOG_MIN_GAIN = math.log(MIN_GAIN)
+WORTHWHILE_GAIN = 1.05  # a verdict is open while a gain of this size is neither shown nor ruled out
+FALSE_CLAIMS = 0.01  # for one look. Real noise is skewed, and an open verdict is looked at again
+NEAR_LARGEST = 0.92  # where the wanted context is out of reach, the last few tokens are not worth any speed
 SINGLE_LAUNCH_NOISE = 1.15  # about twice what the text alone makes of the ratio of two launches
 MIN_CONTEXT_GAIN = 1.1
 MIN_MEMORY_GAIN = 1.05
@@ -25,16 +31,25 @@ RECALL_SLACK = 0.25  # a fact or two out of twelve come and go with rounding
 
 @dataclass(frozen=True)
 class Goal:
-    """To serve the workload soonest, giving up none of this context and cache precision."""
+    """To serve the workload soonest under its load, within these limits of latency, context and cache precision."""
 
     context_tokens: int = 0
     kv_type: str = "f16"
+    load: Load = ONE_USER
+    slos: tuple[Slo, ...] = ()
     max_quality_loss: float | None = None  # nats of divergence that a cache type may have over `kv_type`
     quality: Mapping[str, Quality] = field(default_factory=dict)  # of the cache types that were measured
     bits: Callable[[str], tuple[float, float]] = kv_bits
 
+    def __str__(self) -> str:
+        limits = [f"{self.context_tokens:,} tokens of context", f"a {self.kv_type} cache", *map(str, self.slos)]
+        return f"{', '.join(limits[:-1])} and {limits[-1]}"
+
     def feasible(self, launches: Launches) -> bool:
-        return self.allows(launches[0].config.knobs, launches[0].context_tokens)
+        return self.holds(launches[0]) and not broken_slos(launches, self.slos)
+
+    def holds(self, launch: Launch) -> bool:
+        return self.allows(launch.config.knobs, launch.context_tokens)
 
     def allows(self, knobs: Knobs, context_tokens: int) -> bool:
         return context_tokens >= self.context_tokens and self.precise_enough(str(knobs["kv_type"]))
@@ -47,23 +62,47 @@ class Goal:
             return False
         return found.divergence <= own.divergence + self.max_quality_loss and found.recall >= own.recall - RECALL_SLACK
 
+    def largest_context(self, launches: Launches) -> int:
+        return max((one.context_tokens for one in launches if replace(self, context_tokens=0).holds(one)), default=0)
+
+    def within_reach(self, kv_types: Sequence[str], largest_context: Callable[["Goal"], int]) -> "Goal":
+        """This goal, or the nearest that can be had. Precision gives way before context, in the order given."""
+        for goal in (self, *(replace(self, kv_type=name) for name in kv_types if not self.precise_enough(name))):
+            if (reach := largest_context(goal)) >= goal.context_tokens:
+                return goal
+        return replace(goal, context_tokens=int(NEAR_LARGEST * reach))
+
     @staticmethod
     def better(gain: Interval | None) -> bool:
         """Whether a speed-up is beyond noise, and worth having."""
         return gain is not None and gain.low > 1 and gain.value > MIN_GAIN
 
-    def winners(self, contenders: Mapping[Config, Launches], baseline: Launches) -> list[Config]:
-        """Those that are better than the baseline, the quickest first.
+    @staticmethod
+    def may_be_better(gain: Interval | None) -> bool:
+        return gain is None or gain.high >= WORTHWHILE_GAIN
 
-        Each contender is one more chance of a false claim, so they share the allowance for one.
+    @staticmethod
+    def more_evidence(gain: Interval | None) -> float:
+        """How many times as much again would show this gain or rule it out, if its figure stays."""
+        if gain is None:
+            return 2
+        margin = max(math.log(gain.value), math.log(WORTHWHILE_GAIN / gain.value))
+        return max((math.log(gain.high / gain.value) / margin) ** 2 - 1, 0.5)
+
+    def gains(
+        self, estimates: Estimates, contenders: Sequence[Config], baseline: Config, attempt: int = 1
+    ) -> dict[Config, Interval | None]:
+        """With intervals wide enough for a claim: each contender and each attempt is one more chance of a false one.
+
+        Where the load varies through the day, a contender that is slower for a lone user is left out.
         """
-        confidence = max(CONFIDENCE, 1 - 2 * FALSE_CLAIMS / max(len(contenders), 1))
-        gains = {
-            config: mean_ratio(ratios, confidence)
-            for config, launches in contenders.items()
-            if len(ratios := paired_ratios(launches, baseline)) > 1
-        }
-        return sorted((one for one in gains if self.better(gains[one])), key=lambda one: -gains[one].value)
+        confidence = 1 - 2 * FALSE_CLAIMS / max(len(contenders), 1) / attempt**2
+
+        def is_slower_alone(config: Config) -> bool:
+            alone = self.load.varies and estimates.gain(config.argv, baseline.argv, load=ONE_USER)
+            return bool(alone and (alone.high < 1 or MIN_GAIN * alone.value < 1))
+
+        return {it: estimates.gain(it.argv, baseline.argv, confidence) for it in contenders if not is_slower_alone(it)}
 
     def front(self, ranked: Sequence[Launches], *, keep_first: bool = False) -> list[Launches]:
         """Over speed, context, memory and cache quality."""

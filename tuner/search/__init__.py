@@ -1,1 +1,1 @@
-"""Proposing candidates and racing them."""
+"""Choosing what to launch next."""

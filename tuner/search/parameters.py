@@ -1,55 +1,43 @@
-"""A space's knobs as Optuna's parameters."""
+"""A space's knobs as Optuna's parameters. One with ordered values is its place among them, so neighbours show."""
 
-import itertools
-import random
-from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
 from tuner.core.records import Knobs, Value
 from tuner.describe.space import Space
+from tuner.search.space import Point
+
+optuna.logging.set_verbosity(optuna.logging.CRITICAL)
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
-def suggest(trial: optuna.Trial, space: Space) -> dict[str, Value]:
-    """A knob with ordered values is an integer, its place among them, so that a sampler sees which are neighbours."""
-
-    def choose(knob: str, values: Sequence[Value]) -> Value:
+def suggest(trial: optuna.Trial, space: Space, knobs: Iterable[str]) -> Point:
+    point: Point = {}
+    for knob in knobs:
+        values = space.values[knob]
         if is_ordered(values):
-            return values[trial.suggest_int(knob, 0, len(values) - 1)]
-        return cast(Value, trial.suggest_categorical(knob, values))
-
-    return _point(space, choose)
-
-
-def distribution(values: Sequence[Value]) -> BaseDistribution:
-    """As `suggest` asks for it."""
-    return IntDistribution(0, len(values) - 1) if is_ordered(values) else CategoricalDistribution(values)
+            point[knob] = values[trial.suggest_int(knob, 0, len(values) - 1)]
+        else:
+            point[knob] = cast(Value, trial.suggest_categorical(knob, values))
+    return point
 
 
-def draw(space: Space, rng: random.Random) -> dict[str, Value]:
-    return _point(space, lambda _, values: rng.choice(values))
-
-
-def every(space: Space) -> Iterator[dict[str, Value]]:
-    for speculation, knobs in space.active.items():
-        for values in itertools.product(*(space.values[knob] for knob in knobs)):
-            yield {"speculation": speculation} | dict(zip(knobs, values, strict=True))
-
-
-def parameters(candidate: Knobs, space: Space) -> dict[str, Value]:
-    """What `suggest` must be given to return this candidate."""
-    return {
-        knob: space.values[knob].index(value) if is_ordered(space.values[knob]) else value
-        for knob, value in candidate.items()
-    }
+def finished(point: Knobs, space: Space, values: Sequence[float], **more: Any) -> optuna.trial.FrozenTrial:
+    """A trial that Optuna did not ask for, to be added to one of its studies."""
+    parameters: dict[str, Any] = {}
+    distributions: dict[str, BaseDistribution] = {}
+    for knob, value in point.items():
+        choices = space.values[knob]
+        if is_ordered(choices):
+            parameters[knob], distributions[knob] = choices.index(value), IntDistribution(0, len(choices) - 1)
+        else:
+            parameters[knob], distributions[knob] = value, CategoricalDistribution(choices)
+    return optuna.trial.create_trial(params=parameters, distributions=distributions, values=values, **more)
 
 
 def is_ordered(values: Sequence[Value]) -> bool:
     return not any(isinstance(value, str | bool) for value in values)
-
-
-def _point(space: Space, choose: Callable[[str, Sequence[Value]], Value]) -> dict[str, Value]:
-    speculation = choose("speculation", space.values["speculation"])
-    return {"speculation": speculation} | {knob: choose(knob, space.values[knob]) for knob in space.active[speculation]}

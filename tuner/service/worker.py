@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 
+import optuna
 import psutil
 
 from tuner.core.errors import BadInput, CannotRun, TunerError
@@ -19,7 +20,6 @@ from tuner.deliver.report.excerpts import shareable
 from tuner.describe.dialect import dialects
 from tuner.describe.flags import known_flags
 from tuner.machine.select import hold, select_gpu
-from tuner.search.proposals import load_optuna
 from tuner.search.samplers import find_sampler
 from tuner.service.cards import is_meant_for
 from tuner.service.offers import OfferedStudy
@@ -29,10 +29,10 @@ from tuner.setup.progress import Consent, Progress
 from tuner.setup.settings import Settings, load_settings
 from tuner.setup.setup import Setup
 from tuner.store.database import StorageUnusable
-from tuner.store.member import LEASE_S, LeaseLost, Member
+from tuner.store.lease import LEASE_S, Lease, LeaseLost
 from tuner.store.queue import OPEN, Job, Queue, State
 from tuner.store.store import Store
-from tuner.study.shared.run import Part
+from tuner.study.optimize import take_part
 
 POLL_S = 0.5
 KILL_WAIT_S = 10
@@ -73,29 +73,29 @@ class Worker:
         _warm_up()
         while True:
             offers = list(self._offers) or None
-            with Member(self._store.database, self._card, offers=offers, lease_s=self._lease_s) as member:
-                self._say(f"Worker {member.name} takes studies for {self._card.name}.")
+            with Lease(self._store.database, self._card, offers=offers, lease_s=self._lease_s) as lease:
+                self._say(f"Worker {lease.name} takes studies for {self._card.name}.")
                 try:
                     while True:
-                        if not self._step(member):
+                        if not self._step(lease):
                             time.sleep(POLL_S)
                 except LeaseLost as lost:
                     self._say(lost.cause)
 
-    def _step(self, member: Member) -> bool:
-        with member.turn():  # an idle worker too must learn that it was given up for dead
+    def _step(self, lease: Lease) -> bool:
+        with lease.turn():  # an idle worker too must learn that it was given up for dead
             pass
         attended = {worker.job_id for worker in self._queue.living()}
         waiting = (job for job in self._queue.listed() if job.id not in self._refused | (self._left & attended))
         job = next(filter(self._is_for_me, waiting), None)
         if job is None or _is_in_use(self._card):
             return False
-        with member.holding_card() as has_card:
-            if not has_card or not self._queue.take(job, member):
+        with lease.holding_card() as has_card:
+            if not has_card or not self._queue.take(job, lease):
                 return False
             try:
-                with _withdrawn_when(lambda: member.is_overdue or not self._is_open(job)):
-                    self._work(job, member)
+                with _withdrawn_when(lambda: lease.is_overdue or not self._is_open(job)):
+                    self._work(job, lease)
             except _Withdrawn:
                 _kill_children()
                 self._say(f"Stopped job {job.id}.")
@@ -103,11 +103,11 @@ class Worker:
                 raise
             except TunerError as error:
                 if not _is_in_use(self._card):  # else another tuner was quicker to the card, and the job can wait
-                    self._give_up(job, member, str(error))
+                    self._give_up(job, lease, str(error))
             except Exception as error:  # or the job would bring down every worker that took it, each time it restarts
-                self._give_up(job, member, f"The worker failed with {type(error).__name__}. See its log.")
+                self._give_up(job, lease, f"The worker failed with {type(error).__name__}. See its log.")
                 raise
-            self._queue.put_down(member)
+            self._queue.put_down(lease)
         return True
 
     def _is_for_me(self, job: Job) -> bool:
@@ -134,10 +134,10 @@ class Worker:
         find_sampler(settings.sampler)
         return settings
 
-    def _work(self, job: Job, member: Member) -> None:
+    def _work(self, job: Job, lease: Lease) -> None:
         def watch(progress: Progress) -> None:
             self._say(progress.message)
-            self._queue.tell(job.id, member.name, **asdict(replace(progress, message=shareable(progress.message))))
+            self._queue.tell(job.id, lease.name, **asdict(replace(progress, message=shareable(progress.message))))
 
         self._say(f"Job {job.id}: {job.offer}.")
         with prepared(self._settings(job), self._consent, lambda said: watch(Progress("start", said))) as (
@@ -150,7 +150,9 @@ class Worker:
                     f"On this worker '{job.offer}' is the study {setup.name}, and the job is {name}.",
                     "Give all workers the same study file, model and workload.",
                 )
-            if not Part(setup, testbed, self._store, member, watch, job.id).play(testbed.now()):
+            study = self._store.open_study(setup.name, setup.spec)
+            before = {run.id for run in self._store.runs(study) if run.conclusion and run.info.job != job.id}
+            if not take_part(setup, testbed, self._store, study, lease, watch, before, job=job.id):
                 self._left.add(job.id)
                 return
         self._queue.end(job.id, State.DONE)
@@ -167,9 +169,9 @@ class Worker:
             return replace(setup, stored_name=name)
         return setup
 
-    def _give_up(self, job: Job, member: Member, message: str) -> None:
+    def _give_up(self, job: Job, lease: Lease, message: str) -> None:
         self._refused.add(job.id)
-        self._queue.give_up(job.id, member.name, shareable(message))
+        self._queue.give_up(job.id, lease.name, shareable(message))
         self._say(f"Gave up job {job.id}: {message}")
 
 
@@ -177,7 +179,7 @@ def _warm_up() -> None:
     """What every study loads first. Workers would otherwise do it at the start of a job, in part one at a time."""
     dialects()
     known_flags()
-    load_optuna()
+    optuna.storages.RDBStorage("sqlite:///:memory:").engine.dispose()  # it imports its migrations only then
 
 
 def _is_attached(wanted: str, card: Card) -> bool:
@@ -222,8 +224,6 @@ def _withdrawn_when(condition: Callable[[], bool]) -> Iterator[None]:
     threading.Thread(target=watch, name="cancel", daemon=True).start()
     try:
         yield
-    except UnboundLocalError as error:  # what Optuna makes of an interruption while it stores a trial's result
-        raise error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error from None
     finally:
         left.set()
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 class Machine(ABC):
     clock: "Clock"
+    patience_s: float = 33  # for a card that a killed tuner still claims: a little longer than its lease
 
     @abstractmethod
     def select_gpu(self, wanted: str | None) -> Gpu: ...

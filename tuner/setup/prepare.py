@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from tuner.core.errors import CannotRun
@@ -30,8 +30,8 @@ from tuner.setup.naming import continued
 from tuner.setup.progress import Consent
 from tuner.setup.settings import Settings, default_preset, load_settings, presets
 from tuner.setup.setup import Setup
+from tuner.store.lease import card_claimed
 from tuner.store.store import Store
-from tuner.study.shared.card import claimed
 
 
 class ThisMachine(Machine):
@@ -153,7 +153,7 @@ def prepared(
             setup = continued(setup, store)
         if not beside:
             stack.enter_context(machine.hold(gpu.card))
-            stack.enter_context(claimed(gpu.card, store))
+            stack.enter_context(card_claimed(store.database, gpu.card, machine.patience_s) if store else nullcontext())
         if settings.pause and not inputs.in_cluster:
             stack.enter_context(paused(settings.pause, settings.namespace))
         testbed = LiveTestbed(

@@ -8,7 +8,7 @@ from tuner.describe.workloads import Workload
 from tuner.measure.replay import RecordedTestbed
 from tuner.setup.recording import Recording, read_recording
 from tuner.setup.settings import Settings
-from tuner.setup.setup import Replay, Setup
+from tuner.setup.setup import Setup
 
 # What a replay can still choose. Every other setting was fixed when the sweep was recorded.
 FREE = {
@@ -56,6 +56,7 @@ def replayed(recording: Recording, settings: Settings) -> tuple[Setup, RecordedT
         projector_mib=header.projector_mib,
         env=header.env,
         notes=(NOTE,),
-        replay=Replay(header.sizing, tuple(launch.config for launch in recording.launches)),
+        replay=True,
+        sizing=header.sizing,
     )
     return setup, RecordedTestbed(header.card, header.identity, header.limit_mib, recording.launches)

@@ -3,25 +3,34 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from tuner.core.errors import BadInput
+from tuner.core.history import Trial
 from tuner.core.records import ONE_USER, Card, Config, Load
 from tuner.deployments.request_filter import RequestFilter
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
+from tuner.describe.space import derive
 from tuner.describe.space_file import SpaceFile, shipped_spaces
 from tuner.describe.workloads import Workload
 from tuner.machine.profiles import profile_of
 from tuner.measure.runner import Session
 from tuner.predict.fit import Fit
+from tuner.predict.performance import PerformanceModel
+from tuner.prove.goal import Goal
+from tuner.search.problem import NOTHING_RELATED, Problem, Related
+from tuner.search.space import SearchSpace
+from tuner.search.trials import Trials
 from tuner.setup.load import chosen_load
 from tuner.setup.settings import Settings
-from tuner.setup.sizing import Prompts, Sizing, measure_sizing, with_sessions
+from tuner.setup.sizing import MAX_TASKS, Prompts, Sizing, measure_sizing, with_sessions
 from tuner.store.identity import FORMAT
 from tuner.store.run import RunInfo, Shapes
 
@@ -32,15 +41,7 @@ REPEATABLE = (
 )
 
 
-@dataclass(frozen=True)
-class Replay:
-    """What a recording holds a study to."""
-
-    sizing: Sizing
-    configs: tuple[Config, ...]
-
-    def has(self, config: Config) -> bool:
-        return any(config.knobs == recorded.knobs for recorded in self.configs)
+FALLBACK_CONTEXT = 32768  # where the user's command sets none and did not run
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ class Setup:
     mounts: Mapping[str, str] = field(default_factory=dict)  # of the image's container, to the host's paths
     left_out: tuple[str, ...] = ()  # the user's flags and variables that are no part of a config, by name
     notes: tuple[str, ...] = ()
-    replay: Replay | None = None
+    replay: bool = False
+    sizing: Sizing | None = None  # where the prompts are fixed, and each has one reply
     stored_name: str | None = None  # of the study that it goes on with, where that is not its own
     once_misread: Mapping[str, str] = field(default_factory=dict)  # by the first release: the spec's key, and how
     lacking: BadInput | None = None  # what the engine lacks to run the command, which is then as the user wrote it
@@ -82,16 +84,44 @@ class Setup:
             shares_memory=self.card.is_cpu and not self.settings.vram_limit,
         )
 
+    def problem(
+        self, fit: Fit, trials: Trials, related: Related = NOTHING_RELATED, can_launch: Callable[[Config], bool] = bool
+    ) -> Problem:
+        """--min-context, in either direction, takes the place of the context that the user has."""
+        settings, own, engine = self.settings, self.baseline.config.knobs, self.baseline.engine
+        fit.learn(trials.all, fit.observations([Trial(one.config, one.outcome, launch=one) for one in related.memory]))
+        context = settings.min_context or trials.granted_context or min(FALLBACK_CONTEXT, self.target.trained_context)
+        spills = fit.larger_than_card or own.get("placement", "gpu") not in ("gpu", "fit")
+        choices = derive(
+            self.space_file,
+            self.baseline,
+            self.target,
+            self.drafter,
+            larger_than_card=spills,
+            users=self.load.concurrency or max(int(own["parallel"]), 2),
+            conversations=any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task),
+            host_mib=psutil.virtual_memory().total / 2**20,
+        )
+        goal = Goal(
+            context, str(own["kv_type"]), self.load, settings.slo, settings.max_quality_loss, bits=engine.kv_bits
+        )
+        share = self.drafter.weights_mib / self.target.weights_mib if self.drafter and not spills else 0
+        model = PerformanceModel(engine, self.target, share, trials.timed, related.texts)
+        return Problem(SearchSpace(choices, self.baseline, fit, context, can_launch), goal, trials, model)
+
     def prompts(self, sizing: Sizing) -> Prompts:
-        """A recording holds its prompts as they were sized."""
-        workload = self.workload if self.replay else with_sessions(self.settings, self.workload, sizing.session_tokens)
+        workload = self.workload if self.sizing else with_sessions(self.settings, self.workload, sizing.session_tokens)
         workload = replace(workload, load=self.load)
+        workload = self.request_filter.on(workload) if self.request_filter else workload
+        slots = int(self.baseline.command.number("--parallel") or 1)
+        other_load = ONE_USER if self.load != ONE_USER else Load(slots) if slots > 1 else None
         return Prompts(
-            self.request_filter.on(workload) if self.request_filter else workload, sizing, self.settings.seed
+            workload, sizing, self.settings.seed, None if self.sizing else other_load, once=bool(self.sizing)
         )
 
     def prompts_sized_by(self, session: Session, allowance_s: float | None = None) -> Prompts:
-        return self.prompts(measure_sizing(session, self.settings, replace(self.workload, load=self.load), allowance_s))
+        workload = replace(self.workload, load=self.load)
+        return self.prompts(self.sizing or measure_sizing(session, self.settings, workload, allowance_s))
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -117,7 +147,7 @@ class Setup:
         profile = profile_of(self.card)
         card = "cpu" if self.card.is_cpu else profile.key if profile else self.card.name
         readable = re.sub(r"[^a-z0-9.]+", "-", f"{card} {self.model_name} {Path(self.workload.name).stem}".lower())
-        default = f"{'replay-' * bool(self.replay)}{readable.strip('-')}-{self.digest}"
+        default = f"{'replay-' * self.replay}{readable.strip('-')}-{self.digest}"
         return self.stored_name or self.settings.name or default
 
     @property
@@ -151,7 +181,7 @@ class Setup:
             shapes=Shapes(target=self.target, drafter=self.drafter, projector_mib=self.projector_mib),
             had_sets=bool(self.settings.sets),
             budget_s=self.settings.budget,
-            replay=bool(self.replay),
+            replay=self.replay,
             demo=self.settings.demo,
             sampler=self.settings.sampler,
             min_context=self.settings.min_context,

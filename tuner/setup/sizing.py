@@ -20,6 +20,7 @@ from tuner.setup.settings import Settings
 MIN_TASKS, MAX_TASKS = 2, 12
 MIN_REQUESTS_PER_USER, MAX_TASKS_PER_USER = 2, 4  # each user's first request meets a server that was idle
 MIN_ARRIVALS = 8  # fewer seldom meet each other
+FEWEST_ROUNDS = 4  # over which prompts that serve only once are spread
 MIN_REPLY_TOKENS = 48
 MIN_SESSION_TOKENS = 700
 SESSION_CONTEXT_SHARE = 0.9
@@ -67,7 +68,12 @@ class Sizing:
 class Prompts:
     """A workload as one study uses it."""
 
-    def __init__(self, workload: Workload, sizing: Sizing, seed: int) -> None:
+    def __init__(
+        self, workload: Workload, sizing: Sizing, seed: int, other_load: Load | None = None, *, once: bool = False
+    ) -> None:
+        """Comparisons also serve a few tasks under `other_load`. With `once`, no prompt is asked twice."""
+        self._other_load = other_load
+        self._once = once
         self.sizing = sizing
         self.workload = workload
         self._seed = seed
@@ -76,6 +82,32 @@ class Prompts:
     @property
     def load(self) -> Load:
         return self.workload.load or ONE_USER
+
+    @property
+    def least_tasks(self) -> int:
+        """In a round: one of each kind, and one for each user."""
+        mix = self.workload.mix
+        return min(self.tasks_per_round, -(-max(self.load.concurrency or self.sizing.tasks, 2) // mix) * mix)
+
+    @property
+    def tasks_per_round(self) -> int:
+        mix = self.workload.mix
+        spread = max(len(self.workload.confirm) // mix // FEWEST_ROUNDS, 1) * mix
+        return min(self.sizing.tasks, spread) if self._once else self.sizing.tasks
+
+    def traffic(self, round: int, count: int, seed: int) -> dict[Load, list[Task]]:
+        """A round's tasks under each load. The other load's come from the far end of the prompts."""
+        if self._once and (round + 1) * count > max(len(self.workload.confirm), count):
+            return {}
+        traffic = {self.load: self.confirm(round, count, seed)}
+        if other := self._other_load:
+            few = max(other.concurrency or 0, self.workload.mix)
+            asked = {task[0].id for task in traffic[self.load]}
+            tasks = self._take(self.workload.confirm[::-1], round, few, seed + round + 1)
+            traffic[other] = [task for task in tasks if task[0].id not in asked]
+            if not traffic[other] and count > 1:
+                traffic[other].append(traffic[self.load].pop())
+        return traffic
 
     def search(self, count: int | None = None) -> list[Task]:
         return self._take(self.workload.search, 0, count or self.sizing.tasks, self._seed)

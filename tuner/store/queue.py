@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from tuner.core.records import Card
 from tuner.core.text import inert
 from tuner.store.database import Database
-from tuner.store.member import Member
+from tuner.store.lease import Lease
 from tuner.store.tables import claims, events, jobs, workers
 
 ERROR = "error"  # the stage of the event with which a worker gives up on a job
@@ -54,7 +54,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Worker:
+class LivingWorker:
     name: str
     card: Card
     offers: list[str] | None
@@ -88,25 +88,25 @@ class Queue:
         with self._database.transaction() as connection:
             return self._jobs(connection, jobs.c.state.in_(OPEN) | jobs.c.id.in_(latest))
 
-    def living(self) -> list[Worker]:
+    def living(self) -> list[LivingWorker]:
         """Those that take jobs. A `tuner optimize` on the same database has a lease too, and takes none."""
         with self._database.transaction() as connection:
             return [worker for worker in self._workers(connection) if worker.offers != []]
 
-    def take(self, job: Job, member: Member) -> bool:
-        with member.turn() as connection:
-            fits = jobs.c.gpu.is_(None) | (jobs.c.gpu == member.card.name)
-            update = jobs.update().where(_open(job.id), fits).values(state=State.RUNNING, gpu=member.card.name)
+    def take(self, job: Job, lease: Lease) -> bool:
+        with lease.turn() as connection:
+            fits = jobs.c.gpu.is_(None) | (jobs.c.gpu == lease.card.name)
+            update = jobs.update().where(_open(job.id), fits).values(state=State.RUNNING, gpu=lease.card.name)
             if is_taken := bool(connection.execute(update).rowcount):
-                connection.execute(workers.update().where(workers.c.name == member.name).values(job_id=job.id))
+                connection.execute(workers.update().where(workers.c.name == lease.name).values(job_id=job.id))
             return is_taken
 
-    def put_down(self, member: Member) -> None:
+    def put_down(self, lease: Lease) -> None:
         """With every claim, since a cancel may have cut the job's own tidying short."""
-        member.hand_back()
-        with member.turn() as connection:
-            connection.execute(claims.delete().where(claims.c.worker == member.name))
-            connection.execute(workers.update().where(workers.c.name == member.name).values(job_id=None))
+        lease.hand_back()
+        with lease.turn() as connection:
+            connection.execute(claims.delete().where(claims.c.worker == lease.name))
+            connection.execute(workers.update().where(workers.c.name == lease.name).values(job_id=None))
 
     def name_study(self, job: Job, study: str) -> str:
         """The first name stands. A worker that arrives at another has other files."""
@@ -156,9 +156,9 @@ class Queue:
         rows = connection.execute(sa.select(jobs).where(where).order_by(jobs.c.id)).mappings()
         return [Job(**{**row, "state": State(row["state"])}) for row in rows]
 
-    def _workers(self, connection: sa.Connection) -> list[Worker]:
+    def _workers(self, connection: sa.Connection) -> list[LivingWorker]:
         query = sa.select(workers).where(workers.c.expires_at >= self._database.now).order_by(workers.c.name)
-        return [Worker(row.name, Card(**row.card), row.offers, row.job_id) for row in connection.execute(query)]
+        return [LivingWorker(row.name, Card(**row.card), row.offers, row.job_id) for row in connection.execute(query)]
 
 
 def _open(job_id: int) -> sa.ColumnElement[bool]:

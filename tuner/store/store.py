@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tuner.core.errors import BadInput, suggest
-from tuner.core.history import Launch, Study, Trial
+from tuner.core.history import Launch, Purpose, Study, Trial
 from tuner.core.records import Card, Outcome
 from tuner.store.database import Database
 from tuner.store.identity import differences
@@ -144,9 +144,10 @@ class Store:
         with self._transaction() as connection:
             insert_launch(connection, launch, run_id, None)
 
-    def launches(self, run_id: int, *, traces: bool = False) -> list[Launch]:
+    def launches(self, run_id: int, *, traces: bool = False, purpose: Purpose | None = None) -> list[Launch]:
         """A run's launches that belong to no trial."""
         where = (launches.c.run_id == run_id) & launches.c.trial_id.is_(None)
+        where &= launches.c.purpose == purpose if purpose else sa.true()
         with self._transaction() as connection:
             return [launch for _, launch in select_launches(connection, where, traces=traces)]
 

@@ -150,6 +150,7 @@ workers = sa.Table(
     sa.Column("offers", sa.JSON(none_as_null=True)),
     sa.Column("job_id", sa.ForeignKey("tuner_jobs.id", ondelete="SET NULL")),
     sa.Column("expires_at", sa.Float, nullable=False),
+    sa.Column("process", sa.JSON(none_as_null=True)),  # by which its own machine sees at once that it has ended
 )
 
 # What only one worker may do at a time: use a card, run a trial, confirm a study.

@@ -1,150 +1,121 @@
 """From a finished search to a verdict: confirm the finalists, prove the winner, and weigh the cache types."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from tuner.core.history import Launch
-from tuner.core.records import Config, Finding, Outcome
+from tuner.core.records import Config, Outcome
 from tuner.core.text import many
-from tuner.describe.workloads import Workload
-from tuner.measure.runner import Runner
+from tuner.measure.server import Unservable
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.prove import checks
-from tuner.prove.compare import MIN_ROUNDS, Schedule, compare, failure, more_flawed, schedule
-from tuner.prove.figures import paired_ratios
 from tuner.prove.goal import Goal, Launches
 from tuner.prove.proof import Check, Proof
-from tuner.prove.requirements import Requirements
-from tuner.search.state import SearchState
-from tuner.setup.progress import label
+from tuner.prove.soak import SOAK_TASKS
+from tuner.setup.budget import concluding_seconds
 from tuner.setup.sizing import Prompts
-from tuner.store.store import Store
 from tuner.study.conclusion import Checked, Conclusion, SteppedDown, Verdict
-from tuner.study.finalists import cost, finalists, without_spare_context
+from tuner.study.confirm import Confirmation, Confirmed
+from tuner.study.finalists import finalists, without_spare_context
+from tuner.study.search import Search
 
 # Shares of the time that is left when each stage begins.
 QUALITY_FIRST_SHARE = 0.15
 CONFIRM_SHARE = 0.7
 PROOF_SHARE = 0.7  # where other rows wait for theirs
+OVERTIME = 2  # a study of few trials goes on for at most this many times its plan, while the verdict is open
 GRACE_SHARE = 0.08  # of the budget, for proving the next in line when the winner has failed
 STEP_DOWN = 0.75
 MAX_STEPS_DOWN = 4
-SOAK_TASKS = 30
-REPLAY_ROUNDS = 4
-NOT_RECORDED = (
-    "Not proved, as a recording does not hold them: the full context, a soak, the output, the cache's quality."
-)
 
 
-class Concluding:
-    def __init__(
-        self,
-        state: SearchState,
-        runner: Runner,
-        prompts: Prompts,
-        store: Store,
-        *,
-        seed: int,
-        allowance_s: float,
-        until: float,
-        tell: Callable[[str, str], None],
-    ) -> None:
-        """It is planned for `allowance_s`. Where launches turn out slower than in the search, it goes on to `until`."""
-        self._state = state
-        self._base = state.setup.baseline
-        self._runner = runner
+def conclude(search: Search, stopped: str) -> Conclusion:
+    trials, prompts = search.problem().trials, search.prompts
+    if prompts and (trials.baseline or trials.sound):
+        conclusion = _Verdict(search, prompts).run()
+    else:
+        conclusion = Conclusion(verdict=Verdict.NOTHING_FITS, reason=f"No config ran. {trials.all[0].message}")
+    notes = [*search.setup.notes, *search.problem().space.choices.notes]
+    notes += prompts.sizing.notes(prompts.workload) if prompts else []
+    notes.append(f"The search ended after {many(len(trials.all), 'trial')}: {stopped}.")
+    if (own := trials.find(trials.own)) and own.outcome != Outcome.OK:
+        notes.append(f"Your own command: {own.outcome}. {own.message}")
+    elif own and own.launch and (again := checks.reprocessed_prefix(own.launch.samples)):
+        notes.append(f"Your own command: {again}")
+    conclusion.notes[:0] = notes + search.runner.notes()
+    return conclusion
+
+
+class _Verdict:
+    def __init__(self, search: Search, prompts: Prompts) -> None:
+        self._search = search
         self._prompts = prompts
-        self._store = store
-        self._seed = seed
-        self._latest = until
-        self._until = min(until, runner.testbed.now() + allowance_s)
-        self._tell = tell
+        self._problem = problem = search.problem()
+        self._own = search.setup.baseline.config
+        self._now = search.runner.testbed.now
+        typical = [
+            launch.total_s
+            for launch in (problem.trials.baseline, problem.best() or problem.ranked[0] if problem.ranked else None)
+            if launch
+        ]
+        self._allowance_s = concluding_seconds(search.setup.settings, sum(typical) / len(typical))
+        self._until = min(search.until, self._now() + self._allowance_s)
         self._result = Conclusion(verdict=Verdict.NOTHING_FITS)
 
     def run(self) -> Conclusion:
-        requirements = self._requirements()
-        arms = self._confirm(finalists(self._state, requirements))
-        own = self._base.config
-        eligible = {config: arm for config, arm in arms.items() if requirements.met_by(arm[0])}
-        if own in arms and not self._state.setup.settings.min_context:
-            eligible[own] = arms[own]  # a context that the server chooses differs a little from launch to launch
-        others = {
-            one: arm for one, arm in eligible.items() if one != own and one == without_spare_context(self._state, one)
-        }
-        quickest_first = self._ranked(others)
-        faster = Goal().winners(others, arms[own]) if own in arms else []
-        line = [*faster, *([own] if own in eligible else []), *(one for one in quickest_first if one not in faster)]
-        chosen = self._first_proved(line, arms) or self._stepped_down(line, arms)
-        self._decide(chosen, faster, arms, requirements)
-        sound = {config: arm for config, arm in arms.items() if not self._result.findings(config.argv)}
-        if not self._state.setup.replay:
-            self._prove_front(sound, chosen)
+        goal, own = self._goal(), self._own
+        confirmed = self._confirm(goal)
+        launches = confirmed.launches
+        eligible = [config for config in _quickest_first(confirmed) if goal.feasible(launches[config])]
+        others = [one for one in eligible if one != own and one == without_spare_context(self._problem, one)]
+        # A context that the server chooses differs a little from launch to launch.
+        own_goal = goal if self._search.setup.settings.min_context else replace(goal, context_tokens=0)
+        keeps_own = own in launches and own_goal.feasible(launches[own])
+        line = [
+            *confirmed.winners,
+            *([own] if keeps_own else []),
+            *(it for it in others if it not in confirmed.winners),
+        ]
+        if confirmed.open_question and keeps_own:  # the time went to the question, and the user runs this already
+            chosen: Config | None = own
+            self._result.open_question = confirmed.open_question
+        else:
+            chosen = self._first_proved(line, launches) or self._stepped_down(line, launches)
+        self._decide(chosen, confirmed, goal)
+        sound = [one for one in _quickest_first(confirmed) if not self._result.findings(one.argv)]
+        self._prove_front([launches[one] for one in sorted(sound, key=lambda one: one != chosen)], goal, chosen)
         return self._result
 
-    def _requirements(self) -> Requirements:
-        requirements, limit = self._state.requirements, self._state.setup.settings.max_quality_loss
-        tried = {str(launch.config.knobs["kv_type"]) for launch in self._state.ranked()}
-        if limit is None or all(map(requirements.precise_enough, tried)):
-            return requirements
-        self._measure_quality({requirements.kv_type, *tried}, self._deadline(QUALITY_FIRST_SHARE))
-        quality = self._result.quality
-        goal = Goal(0, requirements.kv_type, limit, quality, self._base.engine.kv_bits)
-        accepted = set(filter(goal.precise_enough, quality))
-        return replace(requirements, lossier_types=frozenset(accepted))
+    def _goal(self) -> Goal:
+        """A user with no working command gets the most that some launch gave."""
+        goal, trials, setup = self._problem.goal, self._problem.trials, self._search.setup
+        tried = sorted({str(launch.config.knobs["kv_type"]) for launch in trials.sound}, key=goal.bits, reverse=True)
+        if not trials.baseline or not setup.given_argv:
+            goal = goal.within_reach(tried, lambda one: one.largest_context(trials.sound))
+            goal = replace(goal, context_tokens=max(goal.context_tokens, setup.settings.min_context or 0))
+        if goal.max_quality_loss is not None and not all(map(goal.precise_enough, tried)):
+            self._measure_quality({goal.kv_type, *tried}, self._deadline(QUALITY_FIRST_SHARE))
+        return replace(goal, quality=self._result.quality)
 
-    def _confirm(self, entrants: dict[Config, Launch]) -> dict[Config, Launches]:
-        """The arms that served all their rounds."""
-        prompts, until = self._prompts, self._deadline(CONFIRM_SHARE)
-        costs = [cost(launch, prompts.sizing.tasks) for launch in entrants.values()]
-        plan = schedule(costs, until - self._runner.testbed.now(), prompts.sizing.tasks, prompts.workload.mix)
-        if self._state.setup.replay:
-            plan = _once_through(prompts.workload, len(entrants))
-        proofs_s = self._until - until
-        configs, own = list(entrants)[: len(plan.rounds)], self._base.config
-        self._tell(
-            "confirm",
-            f"Confirming {many(len(configs), 'config')} "
-            f"in up to {many(plan.rounds[0], 'round')} of {many(plan.tasks, 'new task')}.",
-        )
-        launches = compare(
-            [(self._runner, config) for config in configs],
-            lambda round: prompts.confirm(round, plan.tasks, self._seed),
-            plan.rounds,
-            until=self._latest - proofs_s / 2,
-            as_it_is=own,
-            on_launch=lambda one: self._tell(
-                "confirm", f"Round {one.round + 1}: {self._label(one.config)}: {one.outcome}"
-            ),
-        )
-        self._until = min(self._latest, max(self._until, self._runner.testbed.now() + proofs_s))
-        if plan.tasks < min(prompts.workload.mix, prompts.sizing.tasks):
-            self._result.notes.append(f"The budget let only {plan.tasks} of the kinds of prompt into the confirmation.")
-        if left_out := len(entrants) - len(configs):
-            self._result.notes.append(
-                f"The budget left no time to confirm {many(left_out, 'more candidate')} for the front."
-            )
-        arms: dict[Config, Launches] = {}
-        for config, arm in zip(configs, launches, strict=True):
-            counted = [launch for launch in arm if launch.counted]
-            if failed := failure(arm, tolerant=config == own) or (None if counted else arm[0]):
-                self._record(config, Proof((Finding(failed.outcome, failed.message or "It served no prompt."),)))
-            elif own in arms and (flaws := more_flawed(arm, launches[configs.index(own)])):
-                self._record(config, Proof((Finding(Outcome.BAD_OUTPUT, flaws),)))
-            else:
-                arms[config] = counted
-        return arms
+    def _confirm(self, goal: Goal) -> Confirmed:
+        search, planned_until = self._search, self._deadline(CONFIRM_SHARE)
+        proofs_s = self._until - planned_until
+        latest = min(search.until, self._now() + OVERTIME * self._allowance_s)
+        confirmation = Confirmation(search, self._prompts, goal, finalists(self._problem, goal))
+        confirmed = confirmation.run(planned_until, latest - proofs_s / 2, search.until - proofs_s / 2)
+        self._until = min(search.until, max(self._until, self._now() + proofs_s))
+        for config, finding in confirmed.findings.items():
+            self._record(config, Proof((finding,)))
+        self._result.notes += confirmed.notes
+        self._result.counts, self._result.earlier_runs = list(confirmed.estimates.counts), confirmed.runs
+        self._result.finalists = tuple(config.argv for config in confirmed.launches)
+        return confirmed
 
-    def _ranked(self, arms: dict[Config, Launches]) -> list[Config]:
-        def gain(config: Config) -> float:
-            ratios = paired_ratios(arms[config], next(iter(arms.values())))
-            return len(ratios) / sum(1 / ratio for ratio in ratios) if ratios else 0
-
-        return sorted(arms, key=gain, reverse=True)
-
-    def _first_proved(self, line: Iterable[Config], arms: dict[Config, Launches]) -> Config | None:
+    def _first_proved(self, line: Iterable[Config], launches: Mapping[Config, Launches]) -> Config | None:
         """Time is kept back for the other rows only where it is enough for them to use."""
         until = self._deadline(PROOF_SHARE)
-        if len(arms) < 2 or self._until - until < min(arm[0].total_s for arm in arms.values()):
+        if len(launches) < 2 or self._until - until < min(one[0].total_s for one in launches.values()):
             until = self._until
         for config in line:
             if not self._prove(config, until).findings:
@@ -152,97 +123,106 @@ class Concluding:
             until = self._with_grace()
         return None
 
-    def _stepped_down(self, line: list[Config], arms: dict[Config, Launches]) -> Config | None:
+    def _stepped_down(self, line: Sequence[Config], launches: Mapping[Config, Launches]) -> Config | None:
         """Where no config survives the context that it promises, the first in line that survives less."""
         at_depth = [one for one in line if [found.kind for found in self._result.findings(one.argv)] == ["depth"]]
         for timed in at_depth[:1]:
-            context = arms[timed][0].context_tokens
+            context = launches[timed][0].context_tokens
             for _ in range(MAX_STEPS_DOWN):
                 context = int(context * STEP_DOWN) // CONTEXT_STEP * CONTEXT_STEP
-                if context < (self._state.setup.settings.min_context or CONTEXT_STEP):
+                if context < (self._search.setup.settings.min_context or CONTEXT_STEP):
                     break
-                config = self._base.render({**timed.knobs, "context": context})
+                config = self._search.setup.baseline.render({**timed.knobs, "context": context})
                 proof = self._prove(config, self._with_grace())
                 if proof.depth and not proof.findings:
                     self._result.stepped_down = SteppedDown(timed_argv=timed.argv, context_tokens=context)
                     return config
         return None
 
-    def _decide(
-        self, chosen: Config | None, faster: list[Config], arms: dict[Config, Launches], needs: Requirements
-    ) -> None:
-        result, own = self._result, self._base.config
-        result.baseline = own.argv if own in arms else None
+    def _decide(self, chosen: Config | None, confirmed: Confirmed, goal: Goal) -> None:
+        result, own, launches = self._result, self._own, confirmed.launches
+        result.baseline = own.argv if own in launches else None
         result.recommended = chosen.argv if chosen else None
-        trial = self._state.baseline
+        trial = self._problem.trials.find(own)
         fault = next((found.message for found in result.findings(own.argv)), trial.message if trial else "")
         if chosen is None:
-            result.reason = (
-                f"No config passed with {needs.context_tokens:,} tokens of context and a {needs.kv_type} cache."
-            )
-            if any(arm[0].context_tokens >= needs.context_tokens and not needs.met_by(arm[0]) for arm in arms.values()):
+            result.reason = f"No config passed with {goal}."
+            if any(
+                one[0].context_tokens >= goal.context_tokens and not goal.holds(one[0]) for one in launches.values()
+            ):
                 result.reason += " A less precise cache fits: allow it with --max-quality-loss."
             return
         result.verdict = Verdict.KEEP_CURRENT if chosen == own else Verdict.IMPROVED
-        if chosen == own and len(arms) > 1 and len(arms[own]) < MIN_ROUNDS:
-            result.reason = "The budget allowed too few rounds to tell a gain from noise: give it more with --budget."
-        elif chosen != own and chosen not in faster:
-            result.reason = (
-                f"Your config does not hold. {fault}" if fault else "Your config has less than --min-context."
-            )
+        if chosen != own and chosen not in confirmed.winners:
+            result.reason = f"Your config does not hold. {fault}" if fault else f"Your config does not run with {goal}."
 
-    def _prove_front(self, arms: dict[Config, Launches], chosen: Config | None) -> None:
+    def _prove_front(self, ranked: Sequence[Launches], goal: Goal, chosen: Config | None) -> None:
         """With what time is left: the cache types' quality, then the context of each other row, the largest first."""
-        ranked = sorted(self._ranked(arms), key=lambda config: config != chosen)
-        rows = Goal(quality=self._result.quality).front([arms[config] for config in ranked], keep_first=chosen in arms)
-        waiting = [arm for arm in rows if not self._result.proof(arm[0].config.argv)]
-        kv_types = {str(arm[0].config.knobs["kv_type"]) for arm in rows}
+        keep_first = any(one[0].config == chosen for one in ranked)
+        rows = [row[0] for row in replace(goal, quality=self._result.quality).front(ranked, keep_first=keep_first)]
+        waiting = [row for row in rows if not self._result.proof(row.config.argv)]
+        kv_types = {str(row.config.knobs["kv_type"]) for row in rows}
         if kv_types != {"f16"} and not kv_types <= self._result.quality.keys():
             self._measure_quality(kv_types, self._deadline(0.6 if waiting else 1))
-        for arm in sorted(waiting, key=lambda arm: -arm[0].context_tokens):
-            if self._runner.testbed.now() + 2 * arm[0].load_s + arm[0].total_s / 2 < self._until:
-                self._tell("prove", f"Filling the context of {self._label(arm[0].config)}.")
-                self._record(arm[0].config, checks.fill(self._runner, arm[0].config, until=self._until))
+        for row in sorted(waiting, key=lambda row: -row.context_tokens):
+            if self._now() + 2 * row.load_s + row.total_s / 2 < self._until:
+                self._search.tell("prove", f"Filling the context of {self._search.label(row.config)}.")
+                self._check(row.config, partial(checks.fill, self._search.runner, row.config, until=self._until))
 
     def _prove(self, config: Config, until: float) -> Proof:
-        if self._state.setup.replay:
-            return self._record(config, Proof.without(*Check, why=NOT_RECORDED))
-        self._tell("prove", f"Soaking, filling and checking the output of {self._label(config)}.")
-        tasks = self._prompts.soak(self._seed, SOAK_TASKS)
-        return self._record(config, checks.prove(self._runner, self._base, config, tasks, until=until))
+        search, load = self._search, self._prompts.load
+        search.tell("prove", f"Soaking, filling and checking the output of {search.label(config)}.")
+        tasks = self._prompts.soak(
+            search.setup.settings.seed + 100 * search.run_id, max(SOAK_TASKS, load.concurrency or 0)
+        )
+        return self._check(
+            config, lambda: checks.prove(search.runner, search.setup.baseline, config, tasks, until=until, load=load)
+        )
+
+    def _check(self, config: Config, prove: Callable[[], Proof]) -> Proof:
+        try:
+            return self._record(config, prove())
+        except Unservable as reason:
+            why = f"The full context, steady speed and the output were not proved: {reason}."
+            return self._record(config, Proof.without(*Check, why=why))
 
     def _measure_quality(self, kv_types: set[str], until: float) -> None:
-        self._tell("prove", f"Measuring the quality of the cache types {', '.join(sorted(kv_types))}.")
-        model = self._state.setup.target.fingerprint
-        config = (self._state.reference or self._state.sound[0]).config
-        self._result.quality = checks.kv_quality(
-            self._runner, self._base, config, sorted(kv_types), store=self._store, model=model, until=until
-        )
+        search, trials = self._search, self._problem.trials
+        search.tell("prove", f"Measuring the quality of the cache types {', '.join(sorted(kv_types))}.")
+        config, model = (trials.baseline or trials.sound[0]).config, search.setup.target.fingerprint
+        with suppress(Unservable):
+            self._result.quality = checks.kv_quality(
+                search.runner,
+                search.setup.baseline,
+                config,
+                sorted(kv_types),
+                store=search.store,
+                model=model,
+                until=until,
+            )
         if missing := kv_types - self._result.quality.keys():
             self._result.notes.append(f"The quality of {', '.join(sorted(missing))} was not measured.")
 
     def _record(self, config: Config, proof: Proof) -> Proof:
         self._result.checked.append(Checked(argv=config.argv, proof=proof))
         for finding in proof.findings:
-            note = f"Ruled out, {self._label(config)}: {finding.message}"
+            note = f"Ruled out, {self._search.label(config)}: {finding.message}"
             self._result.notes.append(note)
-            self._tell("prove", note)
+            self._search.tell("prove", note)
         return proof
 
     def _deadline(self, share: float) -> float:
-        now = self._runner.testbed.now()
-        return now + share * max(self._until - now, 0)
+        return self._now() + share * max(self._until - self._now(), 0)
 
     def _with_grace(self) -> float:
-        now = self._runner.testbed.now()
-        return now + (self._until + GRACE_SHARE * self._state.setup.settings.budget - now) / 2
-
-    def _label(self, config: Config) -> str:
-        return label(config.knobs, self._state.own_knobs)
+        return (self._now() + self._until + GRACE_SHARE * self._search.setup.settings.budget) / 2
 
 
-def _once_through(held_out: Workload, arms: int) -> Schedule:
-    """A recorded reply counts once: asked again, it would pass for a second measurement."""
-    rounds = max(min(len(held_out.confirm) // held_out.mix, REPLAY_ROUNDS), 1)
-    tasks = len(held_out.confirm) // held_out.mix // rounds * held_out.mix
-    return Schedule((rounds,) * arms, tasks or len(held_out.confirm))
+def _quickest_first(confirmed: Confirmed) -> list[Config]:
+    first = next(iter(confirmed.launches), None)
+
+    def gain(config: Config) -> float:
+        found = first and confirmed.estimates.gain(config.argv, first.argv)
+        return found.value if found else 0
+
+    return sorted(confirmed.launches, key=gain, reverse=True)

@@ -5,9 +5,9 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 from tuner.core.records import Finding
+from tuner.core.statistics import Interval
+from tuner.prove.estimate import Argv, Counts
 from tuner.prove.proof import Proof, Quality
-
-Argv = tuple[str, ...]
 
 
 class Verdict(StrEnum):
@@ -29,6 +29,14 @@ class SteppedDown(BaseModel):
     context_tokens: int
 
 
+class OpenQuestion(BaseModel):
+    """A gain that is neither shown nor ruled out."""
+
+    argv: Argv
+    gain: Interval | None
+    settling_s: float  # about how much more measuring would settle it
+
+
 class Conclusion(BaseModel):
     verdict: Verdict
     reason: str = ""  # where the verdict is not a matter of speed
@@ -38,6 +46,10 @@ class Conclusion(BaseModel):
     checked: list[Checked] = []
     quality: dict[str, Quality] = {}
     notes: list[str] = []
+    open_question: OpenQuestion | None = None
+    counts: list[Counts] = []
+    earlier_runs: tuple[int, ...] = ()  # whose rounds are part of its evidence
+    finalists: tuple[Argv, ...] = ()  # which those rounds count for
 
     def proof(self, argv: Argv) -> Proof | None:
         return next((one.proof for one in reversed(self.checked) if one.argv == argv), None)

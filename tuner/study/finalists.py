@@ -1,75 +1,63 @@
 """Choosing, from what the search saw, the configs that are measured again."""
 
-import math
 from collections.abc import Iterator
 
 from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
-from tuner.prove.compare import Cost
-from tuner.prove.goal import MIN_GAIN, Goal
-from tuner.prove.requirements import Requirements
-from tuner.search.state import SearchState, knob_key
+from tuner.prove.goal import LOG_MIN_GAIN, Goal
+from tuner.search.problem import Problem
 
 
-def finalists(state: SearchState, requirements: Requirements) -> dict[Config, Launch]:
+def finalists(problem: Problem, goal: Goal) -> dict[Config, Launch]:
     """Each with the search launch that stands for it, in the order in which they deserve the budget."""
-    baseline = state.baseline_launch
-    to_beat = baseline if baseline and baseline.outcome == Outcome.OK and requirements.met_by(baseline) else None
-    promising = (
-        (without_spare_context(state, _without_idle_speculation(state, launch)), launch)
-        for launch in state.ranked()
-        if requirements.met_by(launch) and _may_beat(state, launch, to_beat)
-    )
-    contenders = [pair for pair in promising if not to_beat or state.find(pair[0]) is not state.baseline]
-    plain, best = state.find(state.no_speculation), [launch for _, launch in contenders[:1]]
+    trials, baseline = problem.trials, problem.trials.baseline
+    must_beat = baseline and baseline.outcome == Outcome.OK and goal.feasible([baseline])
+    promising = [
+        launch for launch in problem.ranked if goal.holds(launch) and (not must_beat or _may_win(problem, launch))
+    ]
+    promising.sort(key=lambda launch: not goal.feasible([launch]))
+    plain = trials.find(problem.space.without_speculation)
+    contenders = [(without_spare_context(problem, _without_idle_speculation(problem, one)), one) for one in promising]
+    contenders = [pair for pair in contenders if not must_beat or trials.find(pair[0]) is not trials.find(trials.own)]
     ordered = [
         *([(baseline.config, baseline)] if baseline else []),
         *contenders[:1],
-        *((launch.config, launch) for launch in state.sound if plain and launch is plain.launch),
+        *([(plain.config, plain.launch)] if plain and plain.launch and plain.outcome == Outcome.OK else []),
         *_runner_up(contenders),
-        *((_without_idle_speculation(state, launch), launch) for launch in _trade_offs(state, best)),
+        *((_without_idle_speculation(problem, one), one) for one in _trade_offs(problem, goal, promising[:1])),
     ]
     chosen: dict[object, tuple[Config, Launch]] = {}
     for config, launch in ordered:
-        known = state.find(config)
-        chosen.setdefault(knob_key(known.config if known else config), (config, launch))
+        known = trials.find(config)
+        chosen.setdefault((known.config if known else config).key, (config, launch))
     return dict(chosen.values())
 
 
-def cost(launch: Launch, tasks: int) -> Cost:
-    """From a search launch of this many tasks. Whatever came before its first task belongs to the start."""
-    first_timed = next(place for place, sample in enumerate(launch.samples) if sample.timed)
-    served_s = sum(sample.reply.wall_s for sample in launch.samples[first_timed:])
-    calibration_s = sum(sample.reply.wall_s for sample in launch.samples if sample.kind == "calibration")
-    return Cost(launch.total_s - served_s - calibration_s, (served_s - launch.further_s) / tasks)
-
-
-def without_spare_context(state: SearchState, config: Config) -> Config:
+def without_spare_context(problem: Problem, config: Config) -> Config:
     """More context than the user has or asked for is a trade-off, with less room to spare, and not the answer."""
-    needed = max(state.wanted_context, state.own_context)
+    needed = max(problem.space.context_tokens, int(problem.own_knobs["context"]))
     if int(config.knobs.get("context", 0)) <= needed:
         return config
-    smaller = state.setup.baseline.render({**config.knobs, "context": needed})
-    return smaller if state.can_launch(smaller) else config
+    smaller = problem.space.baseline.render({**config.knobs, "context": needed})
+    return smaller if problem.space.can_launch(smaller) else config
 
 
-def _without_idle_speculation(state: SearchState, launch: Launch) -> Config:
+def _without_idle_speculation(problem: Problem, launch: Launch) -> Config:
     """A drafter that found nothing to draft, and would not on the other launches' text, only takes memory."""
-    config, forecast = launch.config, state.forecast
-    if not forecast or config.knobs["speculation"] == "none" or any(one.reply.drafted for one in launch.samples):
+    config = launch.config
+    if config.knobs["speculation"] == "none" or any(one.reply.drafted for one in launch.samples):
         return config
-    plain = state.setup.baseline.render({**config.knobs, "speculation": "none"})
-    gain, without = forecast.gain(config.knobs), forecast.gain(plain.knobs)
-    is_idle = gain and without and gain.value < without.value + math.log(MIN_GAIN)
-    return plain if is_idle and state.can_launch(plain) else config
+    plain = problem.space.baseline.render({**config.knobs, "speculation": "none"})
+    is_idle = problem.predict(config).gain < problem.predict(plain).gain + LOG_MIN_GAIN
+    return plain if is_idle and problem.space.can_launch(plain) else config
 
 
-def _may_beat(state: SearchState, launch: Launch, baseline: Launch | None) -> bool:
+def _may_win(problem: Problem, launch: Launch) -> bool:
     """As measured, or on all the text: the few prompts that trials share may give a drafter nothing to copy."""
-    if (state.speedup(launch) or 0) > (1 if baseline else 0):
-        return True
-    forecast = state.forecast
-    return bool(baseline and forecast and forecast.judged(launch) > forecast.judged(baseline) + math.log(MIN_GAIN))
+    trial = problem.trials.find(launch.config)
+    return (
+        bool(trial and (problem.trials.speedup(trial) or 0) > 1) or problem.predict(launch.config).gain > LOG_MIN_GAIN
+    )
 
 
 def _runner_up(contenders: list[tuple[Config, Launch]]) -> list[tuple[Config, Launch]]:
@@ -79,17 +67,11 @@ def _runner_up(contenders: list[tuple[Config, Launch]]) -> list[tuple[Config, La
     return (unlike or others)[:1]
 
 
-def _trade_offs(state: SearchState, best: list[Launch]) -> Iterator[Launch]:
-    """The ends of the search's own front: the most context, the least memory, and then the quickest."""
-    ranked = [*best, *(launch for launch in state.ranked() if not best or launch is not best[0])]
-    rows = [arm[0] for arm in Goal().front([[launch] for launch in ranked], keep_first=bool(best))]
-    rows = rows[len(best) :]
-    for key in (
-        lambda one: -one.context_tokens,
-        lambda one: -(state.speedup(one) or 0),
-        lambda one: one.peak_memory_mib,
-    ):
+def _trade_offs(problem: Problem, goal: Goal, best: list[Launch]) -> Iterator[Launch]:
+    """The ends of the search's own front: the most context, the most speed and the least memory."""
+    ranked = [*best, *(launch for launch in problem.ranked if launch not in best)]
+    rows = [row[0] for row in goal.front([[launch] for launch in ranked], keep_first=bool(best))][len(best) :]
+    for key in (lambda one: -one.context_tokens, ranked.index, lambda one: one.peak_memory_mib):
         if rows:
-            chosen = min(rows, key=key)
-            rows.remove(chosen)
+            rows.remove(chosen := min(rows, key=key))
             yield chosen

@@ -114,7 +114,7 @@ class Harness:
 
         own, *others = compare(
             [(side.runner, side.config) for side in sides],
-            lambda round: prompts.confirm(round, tasks or prompts.sizing.tasks, self.settings.seed),
+            lambda round: {prompts.load: prompts.confirm(round, tasks or prompts.sizing.tasks, self.settings.seed)},
             [rounds] * len(sides),
             until=until,
             on_launch=tell,

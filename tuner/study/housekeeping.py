@@ -32,10 +32,10 @@ def prune_logs(max_mib: float = MAX_LOGS_MIB) -> None:
 
 
 def delete_study(store: Store, study: Study) -> None:
-    from tuner.search.proposals import delete_proposals  # Optuna is slow to import
+    from tuner.search.dashboard import delete_copies  # Optuna is slow to import
 
     searches = [one for one in store.studies(with_run=NIGHTLY_SEARCH) if one.name.rpartition("/")[0] == study.name]
     for one in (*searches, study):
-        delete_proposals(store.database, one.name)
+        delete_copies(store.database, one.name)
         store.delete_study(one)
         shutil.rmtree(logs_folder(one), ignore_errors=True)

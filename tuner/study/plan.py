@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from tuner.describe.knobs import chain
 from tuner.describe.space import Space
-from tuner.search.state import SearchState
+from tuner.search.space import SearchSpace
+from tuner.search.trials import Trials
 from tuner.setup.budget import SEARCH_SHARE, concluding_seconds, launch_allowance_s
 from tuner.setup.setup import Setup
 
@@ -36,27 +38,33 @@ class Plan:
 def make_plan(setup: Setup, attached: bool) -> Plan:
     settings = setup.settings
     limit_mib = min(setup.card.total_mib - settings.headroom_mib, settings.vram_limit or setup.card.total_mib)
-    state = SearchState(setup, setup.fit(limit_mib))
+    space = setup.problem(setup.fit(limit_mib), Trials(setup.baseline.config)).space
     load_s = START_S + setup.target.weights_mib / LOAD_MIB_PER_S
     launch_s = load_s + launch_allowance_s(settings, load_s)
     affordable = int(SEARCH_SHARE * settings.budget / launch_s)
-    trials = max(min(affordable, settings.trials or affordable, state.space.size + 2), 2)
+    trials = max(min(affordable, settings.trials or affordable, space.choices.size + 2), 2)
     seconds = min(trials * launch_s + concluding_seconds(settings, launch_s), settings.budget)
-    return Plan(setup, attached, limit_mib, state.space, state.wanted_context, _footprints(state), trials, seconds)
+    return Plan(
+        setup, attached, limit_mib, space.choices, space.context_tokens, _footprints(setup, space), trials, seconds
+    )
 
 
-def _footprints(state: SearchState) -> tuple[Footprint, ...]:
+def _footprints(setup: Setup, space: SearchSpace) -> tuple[Footprint, ...]:
     """One for each cache type under each kind of speculation that takes memory."""
-    fit, own = state.fit, state.setup.baseline.config.knobs
-    costly = [name for name in state.space.values["speculation"] if name in ("draft", "mtp", "dflash")]
-    spill = "experts" if state.setup.target.is_moe else "layers"
-    placement = {} if state.setup.card.is_cpu else {"placement": spill if fit.larger_than_card else "gpu"}
+    fit, own = space.fit, setup.baseline.config.knobs
+    costly = [
+        name
+        for name in space.choices.values["speculation"]
+        if len(chain(name)) == 1 and any(one.drafter for one in setup.baseline.active(name))
+    ]
+    spill = "experts" if setup.target.is_moe else "layers"
+    placement = {} if setup.card.is_cpu else {"placement": spill if fit.larger_than_card else "gpu"}
     footprints = []
     for speculation in ("none", *costly):
-        depths = state.space.values.get("draft_max", ())
+        depths = space.choices.values.get("draft_max", ())
         depth = {"draft_max": depths[len(depths) // 2]} if depths and speculation != own["speculation"] else {}
-        for kv_type in state.space.values.get("kv_type", (own["kv_type"],)):
-            config = state.config({"speculation": speculation, "kv_type": kv_type, **placement, **depth})
+        for kv_type in space.choices.values.get("kv_type", (own["kv_type"],)):
+            config = space.config({"speculation": speculation, "kv_type": kv_type, **placement, **depth})
             memory_mib = fit.estimate(config).device_mib
             footprints.append(
                 Footprint(

@@ -1,6 +1,5 @@
 """Recording a sweep: a space's configs in random order, each on the same search and held-out prompts."""
 
-import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,13 +8,11 @@ from pathlib import Path
 from tuner.core import paths
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Launch, Purpose, Trial
-from tuner.core.records import Config, Knobs, Outcome, Task
-from tuner.describe.space import Space
+from tuner.core.records import Config, Outcome, Task
 from tuner.describe.space_file import LARGEST
 from tuner.measure.runner import Runner, Session
 from tuner.measure.server import Testbed
-from tuner.search.parameters import draw, every
-from tuner.search.state import SearchState
+from tuner.search.trials import Trials
 from tuner.setup.progress import Progress, Watcher, label
 from tuner.setup.recording import Header, Writer
 from tuner.setup.setup import Setup
@@ -23,7 +20,6 @@ from tuner.setup.sizing import Prompts
 from tuner.study.housekeeping import prune_logs
 
 HELD_OUT_ROUNDS = 4  # each with one task of every kind: enough for a replay to confirm on, and two halves
-MAX_LISTED = 10_000  # a larger space is drawn from
 SOLVED = (LARGEST, "experts", "ffn", "layers")  # a replay would solve these anew, to values that were not recorded
 
 
@@ -41,7 +37,8 @@ class Recorder:
     def __init__(
         self, setup: Setup, testbed: Testbed, path: Path, watcher: Watcher, *, tasks: int | None, held_out: int | None
     ) -> None:
-        self._state = SearchState(setup, setup.fit(testbed.limit_mib))
+        self._setup = setup
+        self._trials: list[Trial] = []
         self._runner = Runner(testbed, paths.logs() / "recordings", lambda _: None, setup.workload.warmup[0])
         self._writer = Writer(path)
         self._watcher = watcher
@@ -52,39 +49,41 @@ class Recorder:
     def run(self) -> list[Trial]:
         """Configs that should not fit are launched too: a replay must know whether they did."""
         prune_logs()
-        state, now = self._state, self._runner.testbed.now
-        settings = state.setup.settings
+        settings, now, own = self._setup.settings, self._runner.testbed.now, self._setup.baseline.config
         until = now() + settings.budget
         for config in self._configs():
-            if state.find(config):
+            if Trials(own, self._trials).find(config):
                 continue
-            if now() >= until or len(state.trials) == settings.trials:
+            if now() >= until or len(self._trials) == settings.trials:
                 self._watcher(Progress("search", "The sweep was stopped before it had covered the space."))
                 break
             launch = self._record(config)
-            name = label(config.knobs, state.own_knobs)
+            name = label(config.knobs, own.knobs)
             message = (
-                f"Launch {len(state.trials)}: {name}: {launch.outcome} in {launch.total_s:.1f} s. {launch.message}"
+                f"Launch {len(self._trials)}: {name}: {launch.outcome} in {launch.total_s:.1f} s. {launch.message}"
             )
-            self._watcher(Progress("search", message.strip(), len(state.trials), left_s=max(until - now(), 0)))
+            self._watcher(Progress("search", message.strip(), len(self._trials), left_s=max(until - now(), 0)))
         if not self._tasks:
             raise CannotRun("No config ran, so nothing was recorded.", "Give a smaller context or a larger budget.")
-        return state.trials
+        return self._trials
 
     def _configs(self) -> Iterator[Config]:
-        state = self._state
-        yield state.setup.baseline.config
-        yield state.no_speculation
-        for candidate in _shuffled(state.space, random.Random(state.setup.settings.seed)):
+        setup = self._setup
+        yield setup.baseline.config
+        space = setup.problem(
+            setup.fit(self._runner.testbed.limit_mib), Trials(setup.baseline.config, self._trials)
+        ).space
+        yield space.without_speculation
+        for candidate in space.shuffled(random.Random(setup.settings.seed)):
             if not any(value in SOLVED for value in candidate.values()):
-                yield state.config(candidate)
+                yield space.config(candidate)
 
     def _record(self, config: Config) -> Launch:
-        is_own = config == self._state.setup.baseline.config
+        is_own = config == self._setup.baseline.config
         launch = self._runner.measure(config, Purpose.SEARCH, self._work, as_it_is=is_own)
         if is_own and not self._tasks and launch.outcome != Outcome.OUT_OF_MEMORY:
             raise CannotRun(f"Your command fails ({launch.outcome}): {launch.message}", f"Read {launch.log_path}.")
-        self._state.add(Trial(config, launch.outcome, launch.message, launch.total_s, launch))
+        self._trials.append(Trial(config, launch.outcome, launch.message, launch.total_s, launch))
         self._unwritten.append(launch)
         while self._tasks and self._unwritten:
             self._writer.add(self._unwritten.pop(0))
@@ -92,7 +91,7 @@ class Recorder:
 
     def _work(self, session: Session) -> None:
         if not self._tasks:
-            setup, (tasks, held_out) = self._state.setup, self._counts
+            setup, (tasks, held_out) = self._setup, self._counts
             prompts = setup.prompts_sized_by(session)
             search = prompts.search(tasks)
             seen = {task[0].id for task in search}
@@ -101,13 +100,7 @@ class Recorder:
                 raise BadInput("The workload has too few prompts that fit to hold some out.", "Give 12 or more.")
             self._writer.begin(_header(setup, self._runner.testbed, prompts, search, unseen))
             self._tasks = search + unseen
-        session.serve(self._tasks, self._state.setup.load)
-
-
-def _shuffled(space: Space, rng: random.Random) -> Iterator[Knobs]:
-    if space.size > MAX_LISTED:
-        return (draw(space, rng) for _ in itertools.repeat(None, MAX_LISTED))
-    return iter(rng.sample(list(every(space)), space.size))
+        session.serve(self._tasks, self._setup.load)
 
 
 def _header(setup: Setup, testbed: Testbed, prompts: Prompts, search: list[Task], held_out: list[Task]) -> Header:

@@ -1,19 +1,22 @@
 """A study as it is shown and exported, derived from what is stored."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Purpose, Study, Trial, build_of
-from tuner.core.records import Config, Knobs, Outcome
+from tuner.core.records import Config, Knobs, Load, Outcome
+from tuner.core.slo import Slo
 from tuner.core.statistics import Interval
+from tuner.prove.estimate import Argv, Estimates
 from tuner.prove.figures import Figures, figures, paired
 from tuner.prove.goal import MIN_MEMORY_GAIN, Goal, Launches
 from tuner.prove.proof import Proof, Quality
+from tuner.store.history import baselines
 from tuner.store.run import Run
 from tuner.store.store import Store
-from tuner.study.conclusion import Argv, Conclusion, Verdict
+from tuner.study.conclusion import Conclusion, OpenQuestion, Verdict
 
 OPTIMIZE = "optimize"
 MAX_UNCONFIRMED = 4
@@ -29,6 +32,7 @@ class Row:
     proved_context_tokens: int = 0  # the deepest that it was seen to decode from
     proof: Proof | None = None
     quality: Quality | None = None
+    by_load: Mapping[Load, Figures] = field(default_factory=dict)  # every load that it served
     timed_memory_mib: float = 0  # the peak on the workload; that of `figures` includes the fill of the context
 
 
@@ -48,6 +52,14 @@ class Result:
     quality: tuple[Quality, ...] = ()  # of every cache type that was measured
     unconfirmed: tuple[Row, ...] = ()  # trade-offs that the search saw and the confirmation had no room for
     failed_checks: tuple[Launch, ...] = ()  # launches that failed after the search
+    open_question: OpenQuestion | None = None
+    undecided: Row | None = None  # the config that the open question is about
+    counted_replies: int = 0  # on which tokens per round were counted, beside the rows' timed ones
+    baselines: Mapping[int, Launch] = field(default_factory=dict)  # by run: what its trials' speeds are relative to
+
+    @property
+    def settled(self) -> bool:
+        return self.verdict != Verdict.UNFINISHED and self.open_question is None
 
     @property
     def own_knobs(self) -> Knobs:
@@ -72,20 +84,26 @@ class Result:
 
 
 def load_result(store: Store, study: Study, run: Run | None = None) -> Result:
-    """As of its last finished run, or of the one given."""
-    runs = [run for run in store.runs(study) if run.kind == OPTIMIZE]
-    run = run or next((one for one in reversed(runs) if one.conclusion), runs[-1])
-    trials = store.trials(study)
+    """As of its last finished run, or else of its latest, or of the one given."""
+    runs = [one for one in store.runs(study) if one.kind == (run.kind if run else OPTIMIZE)]
+    run, trials = run or max(runs, key=lambda one: (bool(one.conclusion), one.id)), store.trials(study)
     checks = store.launches(run.id)
     if run.conclusion:
         conclusion = Conclusion.model_validate(run.conclusion)
-        launches = [launch for launch in checks if launch.purpose == Purpose.CONFIRM]
+        earlier = [one for run_id in conclusion.earlier_runs for one in store.launches(run_id, purpose=Purpose.CONFIRM)]
+        launches = [
+            launch for launch in earlier if launch.config.argv in conclusion.finalists and launch.outcome == Outcome.OK
+        ]
+        launches += [launch for launch in checks if launch.purpose == Purpose.CONFIRM]
     else:
         note = "These figures are the search's own and are not confirmed. The same 'tuner optimize' resumes the study."
         conclusion = Conclusion(verdict=Verdict.UNFINISHED, baseline=run.info.baseline_argv, notes=[note])
         launches = _sound(trials, run)
-    result = _result(study, run, conclusion, [launch for launch in launches if launch.counted], trials)
-    return replace(result, failed_checks=tuple(launch for launch in checks if launch.outcome != Outcome.OK))
+    return replace(
+        _result(study, run, conclusion, [launch for launch in launches if launch.counted], trials),
+        failed_checks=tuple(launch for launch in checks if launch.outcome != Outcome.OK),
+        baselines=baselines(store, runs, trials),
+    )
 
 
 def _sound(trials: Sequence[Trial], run: Run) -> list[Launch]:
@@ -106,6 +124,8 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
     arms: dict[Argv, list[Launch]] = {}
     for launch in launches:
         arms.setdefault(launch.config.argv, []).append(launch)
+    estimates = Estimates(arms, conclusion.counts)
+    arms = {argv: estimates.corrected(argv) for argv in arms} if conclusion.counts else arms
     own = arms.get(conclusion.baseline or ())
     stepped = conclusion.stepped_down
     best = arms.get(stepped.timed_argv if stepped else conclusion.recommended or ())
@@ -116,7 +136,11 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
     sound.sort(key=lambda arm: (arm is not best, arm is not own, figures(arm, peers).seconds_per_request.value))
 
     def row(arm: Launches) -> Row:
-        return make_row(arm, conclusion, own, peers, confirmed=bool(run.conclusion))
+        made = make_row(arm, conclusion, None, peers, run.info.slos, confirmed=bool(run.conclusion))
+        return replace(made, speedup=gain(arm, own))
+
+    def gain(arm: Launches | None, over: Launches | None) -> Interval | None:
+        return estimates.gain(arm[0].config.argv, over[0].config.argv) if arm and over and arm is not over else None
 
     recommended = row(best) if best else None
     if recommended and stepped and conclusion.recommended:
@@ -133,12 +157,15 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
         baseline=row(own) if own else None,
         recommended=recommended,
         no_speculation=row(plain) if plain else None,
-        gain_over_no_speculation=paired(best, plain) if best and plain and plain is not best else None,
+        gain_over_no_speculation=gain(best, plain),
         front=tuple(recommended if recommended and arm is best else row(arm) for arm in on_front),
         trials=tuple(trials),
         notes=(*conclusion.notes, *(proof.all_notes if proof else ())),
         quality=tuple(conclusion.quality.values()),
         unconfirmed=tuple(make_row(arm, conclusion, None, (), confirmed=False) for arm in spare),
+        open_question=conclusion.open_question,
+        undecided=row(arms[conclusion.open_question.argv]) if conclusion.open_question else None,
+        counted_replies=max((counts.replies for counts in conclusion.counts), default=0),
     )
 
 
@@ -161,7 +188,13 @@ def _contenders(arms: Sequence[Launches], own: Launches | None) -> list[Launches
 
 
 def make_row(
-    arm: Launches, conclusion: Conclusion, own: Launches | None, peers: Sequence[Launch], *, confirmed: bool
+    arm: Launches,
+    conclusion: Conclusion,
+    own: Launches | None,
+    peers: Sequence[Launch],
+    slos: Sequence[Slo] = (),
+    *,
+    confirmed: bool,
 ) -> Row:
     config = arm[0].config
     proof = conclusion.proof(config.argv)
@@ -169,7 +202,10 @@ def make_row(
     deepest = max(reply.cached_tokens + reply.prompt_tokens + reply.output_tokens for reply in replies)
     row = Row(
         config=config,
-        figures=figures(arm, peers),
+        figures=figures(arm, peers, slos),
+        by_load={
+            load: figures([one.under(load) for one in arm if load in one.loads], peers, slos) for load in arm[0].loads
+        },
         confirmed=confirmed,
         speedup=paired(arm, own) if own and arm is not own else None,
         proved_context_tokens=deepest,

@@ -1,19 +1,44 @@
 """Which of a study's stored trials a resumed run may take as they are. It launches the others again."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tuner.core.history import Study, Trial
+from tuner.core.history import Study, Trial, build_of
 from tuner.core.records import Outcome
 from tuner.core.units import duration
 from tuner.describe.knobs import DRAFTER, Baseline
+from tuner.measure.server import Testbed
+from tuner.setup.setup import Setup
 from tuner.store.run import Run
+from tuner.store.store import Store
+from tuner.study.conclusion import Conclusion
+from tuner.study.result import OPTIMIZE
 
 MEMORY_SLACK = 1.02  # what is on offer moves this much with a desktop
+REQUIREMENTS = ("min_context", "max_quality_loss", "slos")
 OUTGROWN = 2  # a budget this many times the first would have sized the prompts otherwise
 
 
-def resumable_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Baseline, limit_mib: float) -> list[Trial]:
-    return _without_doubtful_failures(standing_trials(trials, runs, base, limit_mib), base)
+def complete_run(setup: Setup, testbed: Testbed, store: Store, study: Study) -> Run | None:
+    """The last verdict, if the study has the trials that are asked for and no more can be asked of that verdict."""
+    runs = [run for run in store.runs(study) if build_of(run.engine) == build_of(testbed.identity)]
+    last = next((run for run in reversed(runs) if run.kind == OPTIMIZE and run.conclusion), None)
+    if setup.settings.trials is None or last is None or Conclusion.model_validate(last.conclusion).open_question:
+        return None
+    trials = standing_trials(store.trials(study), runs, setup.baseline, testbed.limit_mib)
+    asks_the_same = all(getattr(last.info, key) == getattr(setup.info, key) for key in REQUIREMENTS)
+    has_all = len({trial.config for trial in trials}) >= setup.settings.trials
+    return last if has_all and asks_the_same and last.info.budget_s >= setup.settings.budget else None
+
+
+def resumable_trials(trials: Sequence[Trial], runs: Sequence[Run], baseline: Baseline, limit_mib: float) -> list[Trial]:
+    """With their knobs read again, since an earlier release knew fewer."""
+    kept = _without_doubtful_failures(standing_trials(trials, runs, baseline, limit_mib), baseline)
+    configs = [baseline.parse(trial.config.argv) for trial in kept]
+    return [
+        replace(trial, config=config, launch=trial.launch and replace(trial.launch, config=config))
+        for trial, config in zip(kept, configs, strict=True)
+    ]
 
 
 def standing_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Baseline, limit_mib: float) -> list[Trial]:

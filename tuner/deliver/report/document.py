@@ -19,6 +19,8 @@ def study_document(result: Result) -> dict[str, Any]:
         "workload": run.info.workload,
         "replay": run.info.replay,
         "verdict": result.verdict,
+        "settled": result.settled,
+        "counted_replies": result.counted_replies,
         "reason": shareable(result.reason),
         "baseline": result.baseline and config_document(result.baseline),
         "recommended": result.recommended and config_document(result.recommended),

@@ -54,7 +54,7 @@ def searched(result: Result) -> Search:
     own_argv = result.run.info.baseline_argv
     has_own = any(launch.config.argv == own_argv for _, launch in trials)
     argv = own_argv if has_own or not trials else trials[0][1].config.argv
-    references = {run_id: launch for run_id, launch in trials if launch.config.argv == argv}
+    references = {run_id: launch for run_id, launch in trials if launch.config.argv == argv} | dict(result.baselines)
     pairs = [(launch, references[run_id]) for run_id, launch in trials if run_id in references]
     stride = max(math.ceil(len(pairs) / MAX_TRIALS), 1)
     gains = ((launch, speedup(launch, reference)) for launch, reference in pairs[::stride])

@@ -1,5 +1,6 @@
 """What a study comes to: its verdict, the flags that change, the next command, and what the user should act on."""
 
+import math
 import re
 import shlex
 
@@ -8,6 +9,7 @@ from tuner.core.text import many
 from tuner.deliver.report import wording
 from tuner.deliver.report.excerpts import HARMLESS
 from tuner.deployments import Deployment
+from tuner.setup.progress import label
 from tuner.study.conclusion import Verdict
 from tuner.study.result import Result, Row
 
@@ -26,6 +28,11 @@ def headline(result: Result) -> str:
         return f"Unfinished after {many(len(result.trials), 'trial')}, {load}."
     if row is None:
         return f"Nothing fits {load}. {result.reason}".strip()
+    if (question := result.open_question) and result.undecided:
+        rival = label(result.undecided.config.knobs, result.own_knobs)
+        gain = f"may be {wording.ratio(question.gain)} your current config" if question.gain else "may be faster"
+        minutes = many(math.ceil(question.settling_s / 60), "more minute")
+        return f"Undecided: {rival} {gain}, {load}. About {minutes} would settle it: run the same command again."
     if result.verdict == Verdict.KEEP_CURRENT:
         return f"{_why_keep(result, load)} {result.reason}".strip()
     gain = f"{wording.ratio(row.speedup)} your current config" if row.speedup else "the fastest config that passed"

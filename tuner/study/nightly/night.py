@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict
 from tuner.core.history import Study, build_of
 from tuner.core.records import ONE_USER, Finding, Load
 from tuner.core.statistics import Interval
+from tuner.prove.estimate import Argv
 from tuner.prove.proof import Depth, Unchecked
 from tuner.setup.sizing import Sizing
 from tuner.store.store import Store
-from tuner.study.conclusion import Argv
 
 NIGHTLY = "nightly"
 

@@ -35,6 +35,7 @@ def upgrade() -> None:
     for table, columns in COLUMNS.items():
         for name, kind, default in columns:
             op.add_column(table, sa.Column(name, kind, nullable=False, server_default=default))
+    op.add_column("tuner_workers", sa.Column("process", sa.JSON(none_as_null=True)))
     _fill_configs("tuner_trials")
     _fill_configs("tuner_launches")
     op.execute(

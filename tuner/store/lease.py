@@ -1,4 +1,4 @@
-"""A process among those that share a database: its lease, and what it alone may do while that lasts."""
+"""A process's lease among those that share a database, and what it alone may do while that lasts."""
 
 import secrets
 import socket
@@ -13,11 +13,12 @@ import sqlalchemy as sa
 
 from tuner.core.errors import CannotRun
 from tuner.core.records import Card
+from tuner.machine.launchers.stamp import Stamp
 from tuner.store.database import Database
 from tuner.store.tables import claims, workers
 
 LEASE_S = 30.0
-BEAT_S = 1
+BEATS = 6  # in a lease
 POLL_S = 0.25
 
 
@@ -38,7 +39,7 @@ class Claim:
     age_s: float
 
 
-class Member:
+class Lease:
     def __init__(
         self, database: Database, card: Card, *, offers: Sequence[str] | None = (), lease_s: float = LEASE_S
     ) -> None:
@@ -54,7 +55,12 @@ class Member:
         self._heart = threading.Thread(target=self._beat, name="lease", daemon=True)
 
     def __enter__(self) -> Self:
-        row = {"name": self.name, "card": asdict(self.card), "offers": self._offers}
+        row = {
+            "name": self.name,
+            "card": asdict(self.card),
+            "offers": self._offers,
+            "process": Stamp.own().model_dump(),
+        }
         with self.database.transaction() as connection:
             connection.execute(workers.insert().values(expires_at=self.database.now + self.lease_s, **row))
         self._heart.start()
@@ -68,17 +74,28 @@ class Member:
 
     @property
     def is_overdue(self) -> bool:
-        """The others may have given this member up."""
+        """The others may have given this process up."""
         return time.monotonic() - self._renewed_at > self.lease_s
 
     @contextmanager
     def turn(self) -> Iterator[sa.Connection]:
-        """An exclusive transaction in which the dead are gone and this member is known to be alive."""
+        """An exclusive transaction in which the dead are gone and this process is known to be alive."""
         with self.database.exclusive() as connection:
             if not self._renew(connection):
                 raise LeaseLost
-            connection.execute(workers.delete().where(workers.c.expires_at < self.database.now))
+            stamps = connection.execute(sa.select(workers.c.name, workers.c.process).where(~self._is_me))
+            ended = [name for name, stamp in stamps if stamp and Stamp(**stamp).is_gone()]
+            is_dead = (workers.c.expires_at < self.database.now) | workers.c.name.in_(ended)
+            connection.execute(workers.delete().where(is_dead))
             yield connection
+
+    def on_this_device(self, connection: sa.Connection) -> set[str]:
+        """The workers of this machine that measure on the same card, or on its processor too."""
+        rows = connection.execute(sa.select(workers.c.name, workers.c.process, workers.c.card))
+        place = Stamp.own().place
+        return {
+            name for name, stamp, card in rows if stamp and (stamp["place"], card["uuid"]) == (place, self.card.uuid)
+        }
 
     def claims(self, connection: sa.Connection, scope: str) -> dict[str, Claim]:
         columns = (claims.c.key, claims.c.worker, claims.c.subject, claims.c.attempts)
@@ -101,6 +118,9 @@ class Member:
     def release(self, connection: sa.Connection, scope: str, key: str) -> None:
         """The work is done."""
         connection.execute(claims.delete().where(_at(scope, key), claims.c.worker == self.name))
+
+    def drop_unheld(self, connection: sa.Connection, scope: str) -> None:
+        connection.execute(claims.delete().where(claims.c.scope == scope, claims.c.worker.is_(None)))
 
     def hand_back(self) -> None:
         """Whatever it holds of a study is still to do, and this attempt does not count against it."""
@@ -138,10 +158,24 @@ class Member:
         return is_alive
 
     def _beat(self) -> None:
-        while not self._closed.wait(BEAT_S):
+        while not self._closed.wait(self.lease_s / BEATS):
             with suppress(CannotRun), self.database.transaction() as connection:  # the next turn reports an outage
                 self._renew(connection)
 
 
 def _at(scope: str, key: str) -> sa.ColumnElement[bool]:
     return (claims.c.scope == scope) & (claims.c.key == key)
+
+
+@contextmanager
+def card_claimed(database: Database, card: Card, wait_s: float = 0) -> Iterator[None]:
+    """Containers share a database and no lock file."""
+    if database.is_sqlite or card.uuid is None:
+        yield
+        return
+    with Lease(database, card) as lease, lease.holding_card(wait_s=wait_s) as has_card:
+        if not has_card:
+            raise CannotRun(
+                f"Another tuner is using the {card.name}.", "Wait for it to finish, or choose another card with --gpu."
+            )
+        yield

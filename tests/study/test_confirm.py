@@ -1,0 +1,62 @@
+"""The verdict and its interval, on a simulated card whose true speeds are known."""
+
+import pytest
+
+from tests.support.simulated import SimulatedTestbed, setup_of, study
+from tuner.core.history import Purpose
+from tuner.deliver.report.document import study_document
+from tuner.deliver.report.summary import headline
+from tuner.store.store import Store
+
+
+def card_for(own_depth, other_depth, *, budget=600, held_out=200, seed=0, launch_noise=0.005, **settings):
+    flags = f"-ngl 99 -c 8192 --spec-type draft-mtp --spec-draft-n-max {own_depth}"
+    knobs = {"speculation": ["mtp"], "draft_max": [other_depth]}
+    setup = setup_of(flags, knobs=knobs, budget=budget, held_out=held_out, seed=seed, **settings)
+    return SimulatedTestbed(setup, prompt_spread=0.15, launch_noise=launch_noise, seed=seed, limit_mib=60000)
+
+
+def true_gain(testbed, row):
+    return testbed.true_seconds(testbed.setup.baseline.config.knobs) / testbed.true_seconds(row.config.knobs)
+
+
+def test_a_small_gain_over_a_config_that_speculates_is_shown_and_its_interval_holds_the_truth():
+    testbed = card_for(7, 4)
+    result = study(testbed)
+    gain, true = result.recommended.speedup, true_gain(testbed, result.recommended)
+    assert (result.verdict, result.settled) == ("improved", True)
+    assert 1.04 < true < 1.1
+    assert gain.low < true < gain.high < 1.03 * gain.value
+    assert result.counted_replies > 3 * result.recommended.figures.replies
+
+
+def test_both_configs_are_counted_on_the_same_text_which_the_search_never_saw():
+    result = study(card_for(7, 4))
+    written, pinned = Store().launches(result.run.id, traces=True, purpose=Purpose.COUNT)
+    texts = {one.request_id: one.reply.output_ids for one in written.samples}
+    again = [one for one in pinned.samples if one.pinned]
+    assert len(again) > 50
+    assert all(texts[one.request_id] == one.reply.output_ids and one.request_id.startswith("confirm") for one in again)
+
+
+def test_with_too_few_prompts_to_count_on_the_rounds_alone_decide():
+    result = study(card_for(16, 3, held_out=24))
+    assert (result.verdict, result.counted_replies) == ("improved", 0)
+
+
+def test_an_open_verdict_says_so_spends_no_time_on_the_users_own_config_and_a_rerun_adds_to_it():
+    first = study(card_for(5, 4, budget=330, launch_noise=0.06))
+    assert (first.verdict, first.settled, study_document(first)["settled"]) == ("keep-current", False, False)
+    assert headline(first).startswith("Undecided")
+    assert "would settle it" in headline(first)
+    assert not first.recommended.proof
+    second = study(card_for(5, 4, budget=330, launch_noise=0.06))
+    assert second.baseline.figures.launches >= 2 * first.baseline.figures.launches
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_equal_configs_are_settled_without_a_claim(seed):
+    flags = "-ngl 99 -c 8192 --spec-type draft-mtp --spec-draft-n-max 4"
+    setup = setup_of(flags, knobs={"batch": [512, 1024, 4096]}, budget=600, seed=seed, sampler="grid")
+    result = study(SimulatedTestbed(setup, prompt_spread=0.15, launch_noise=0.005, seed=seed))
+    assert (result.verdict, result.settled) == ("keep-current", True)

@@ -1,0 +1,114 @@
+"""Counting each config's rounds on one large text, which many slots write at once.
+
+Tokens per round do not depend on the hardware or the load. N-gram types are replayed on the text offline. A drafter
+runs for real while a grammar pins the reply to that text, so that all configs are judged on the same words.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tuner.core.history import Launch, Purpose, Sample
+from tuner.core.records import Config, Load, Outcome, PinnedText, Task
+from tuner.measure.runner import Runner, Session
+from tuner.predict.performance import PerformanceModel
+from tuner.prove.estimate import Counts
+from tuner.prove.goal import Launches
+
+MIN_COUNTED_TASKS = 12  # fewer would add more noise than they take out
+
+
+@dataclass(frozen=True)
+class RoundCounter:
+    runner: Runner
+    model: PerformanceModel
+    tasks: Sequence[Task]
+    mix: int
+
+    def count(
+        self, configs: Sequence[Config], earlier: Sequence[Launch], until: float, on_launch: Callable[[Launch], None]
+    ) -> list[Launch]:
+        """One launch for each drafter among `configs`, which have many slots. The first adds to the `earlier` text."""
+        by_speculation = {self.model.speculation(config.knobs): config for config in configs}
+        drafting = [config for speculation, config in by_speculation.items() if speculation.drafter]
+        writer, *others = sorted(drafting, key=self._can_be_pinned) or configs[:1]
+        waiting, launches = [writer, *filter(self._can_be_pinned, others)], list(earlier)
+        for place, config in enumerate(waiting):
+            now = self.runner.testbed.now()
+            work = partial(self._work, launches, writes=not place, until=now + (until - now) / (len(waiting) - place))
+            launches.append(self.runner.measure(config, Purpose.COUNT, work))
+            on_launch(launches[-1])
+        return launches[len(earlier) :]
+
+    def counts(self, timed: Mapping[Config, Launches], counted: Sequence[Launch]) -> list[Counts]:
+        """Of the configs that have been counted, on the tasks that all of those were counted on."""
+        found = {config: self._counted(config, counted) for config in timed}
+        found = {config: samples for config, samples in found.items() if len(samples) >= MIN_COUNTED_TASKS}
+        shared = [
+            (place % self.mix, names)
+            for place, task in enumerate(self.tasks)
+            if (names := [one.id for one in task if all(one.id in samples for samples in found.values())])
+        ]
+        if len(shared) < MIN_COUNTED_TASKS:
+            return []
+        return [
+            self._counts(config, timed[config], load, [(kind, [samples[it] for it in names]) for kind, names in shared])
+            for config, samples in found.items()
+            for load in timed[config][0].loads
+        ]
+
+    def _work(self, launches: Sequence[Launch], session: Session, *, writes: bool, until: float) -> None:
+        slots, done = int(session.config.knobs["parallel"]), self._counted(session.config, launches)
+        texts = [one for name, one in _usable(launches).items() if name not in done]
+        if texts and self._can_be_pinned(session.config):
+            pins = [PinnedText(one.request_id, one.kind, one.reply.prompt_ids, one.reply.output_ids) for one in texts]
+            session.pinned(pins, slots, until=until)
+        if writes:
+            asked = {sample.request_id for launch in launches for sample in launch.samples if sample.timed}
+            fresh = [task for task in self.tasks if not any(request.id in asked for request in task)]
+            session.serve(fresh, Load(slots), until=until)
+
+    def _counted(self, config: Config, launches: Sequence[Launch]) -> dict[str, Sample]:
+        """Any text will do without a drafter. With one, its own rounds are needed."""
+        wanted = self.model.speculation(config.knobs)
+        return _usable(
+            [one for one in launches if not wanted.drafter or self.model.speculation(one.config.knobs) == wanted]
+        )
+
+    def _counts(self, config: Config, timed: Launches, load: Load, tasks: Sequence[tuple[int, list[Sample]]]) -> Counts:
+        def predicted(samples: Sequence[Sample]) -> tuple[list[float], int]:
+            works = self.model.works(config.knobs, [sample.reply for sample in samples])
+            return self.model.decode_ms(works, config.knobs, load), sum(work.tokens for work in works)
+
+        reply_ms, tokens = predicted([sample for _, samples in tasks for sample in samples])
+        each_ms = iter(reply_ms)
+        own = {launch.round: predicted(launch.under(load).counted) for launch in timed}
+        return Counts(
+            argv=config.argv,
+            load=load,
+            task_ms=tuple(round(sum(next(each_ms) for _ in samples), 2) for _, samples in tasks),
+            task_kinds=tuple(kind for kind, _ in tasks),
+            replies=len(reply_ms),
+            tokens=tokens,
+            timed_ms_per_token={number: sum(ms) / count for number, (ms, count) in own.items() if count},
+        )
+
+    def _can_be_pinned(self, config: Config) -> bool:
+        drafter = self.model.speculation(config.knobs).drafter
+        return not drafter or drafter.can_be_pinned
+
+
+def _usable(launches: Sequence[Launch]) -> dict[str, Sample]:
+    """By request, in the order first written."""
+    found: dict[str, Sample] = {}
+    for sample in (sample for launch in launches if launch.outcome == Outcome.OK for sample in launch.samples):
+        reply = sample.reply
+        if (
+            (sample.timed or sample.pinned)
+            and not sample.flaw
+            and reply.rounds
+            and reply.prompt_ids
+            and reply.output_ids
+        ):
+            found.setdefault(sample.request_id, sample)
+    return found

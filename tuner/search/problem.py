@@ -1,0 +1,65 @@
+"""All that a decision of the search depends on. It follows from the trials, so a resumed study goes on where it was."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tuner.core.history import Launch
+from tuner.core.records import ONE_USER, Config, Knobs, Outcome
+from tuner.predict.performance import PerformanceModel, Prediction
+from tuner.prove.goal import LOG_MIN_GAIN, Goal
+from tuner.search.space import SearchSpace
+from tuner.search.trials import Trials
+
+
+@dataclass(frozen=True)
+class Related:
+    """Launches of other studies. Their times are another day's, and are not used."""
+
+    memory: Sequence[Launch] = ()  # on this kind of card: their peaks correct the memory model
+    texts: Sequence[Launch] = ()  # of this workload: their replies and their drafts
+
+
+NOTHING_RELATED = Related()
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: SearchSpace
+    goal: Goal
+    trials: Trials
+    model: PerformanceModel
+
+    def predict(self, config: Config) -> Prediction:
+        """At the goal's load. Where that varies, a config that loses for a lone user is worth no more than that."""
+        full = self.model.predict(config.knobs, self.goal.load)
+        if not self.goal.load.varies or self.goal.load == ONE_USER:
+            return full
+        alone = self.model.predict(config.knobs, ONE_USER)
+        return alone if alone.gain < min(full.gain, -LOG_MIN_GAIN) else full
+
+    @cached_property
+    def ranked(self) -> list[Launch]:
+        """The sound launches, the quickest first, once the luck of each one's text is taken out."""
+        return sorted(self.trials.sound, key=lambda launch: -self.predict(launch.config).gain)
+
+    def best(self, goal: Goal | None = None) -> Launch | None:
+        return next((launch for launch in self.ranked if (goal or self.goal).feasible([launch])), None)
+
+    @property
+    def own_knobs(self) -> Knobs:
+        return {"context": self.trials.granted_context or self.space.context_tokens} | {
+            knob: value for knob, value in self.trials.own.knobs.items() if knob != "context"
+        }
+
+    def should_run(self, config: Config) -> bool:
+        """By its trial, or else by the memory model."""
+        if trial := self.trials.find(config):
+            return trial.outcome != Outcome.OUT_OF_MEMORY
+        return self.space.can_launch(config) and self.space.fit.should_fit(config)
+
+    def is_worth_a_launch(self, config: Config) -> bool:
+        """Also where the memory model is in doubt, since a launch then decides."""
+        fit = self.space.fit
+        is_open = self.trials.is_new(config) and self.space.can_launch(config)
+        return is_open and not fit.is_hopeless(config) and not fit.cannot_fit(config)

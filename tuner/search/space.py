@@ -1,0 +1,99 @@
+"""A space's points as configs on one machine. Context and placement are solved by the memory model, not sampled."""
+
+import itertools
+import json
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tuner.core.records import Config, Knobs, Task, Value
+from tuner.describe import placement
+from tuner.describe.knobs import Baseline
+from tuner.describe.space import Space
+from tuner.describe.space_file import LARGEST, OWN
+from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
+from tuner.predict.buffers import CONTEXT_STEP
+from tuner.predict.fit import Fit
+
+Point = dict[str, Value]
+"""Knobs as the space writes them, with `own` and `largest`."""
+
+COUNTING_SLOTS = (32, 16, 8, 4, 2, 1)  # on an H100, 16 slots wrote 5 times as fast as one, and 48 six times
+MAX_LISTED = 10_000  # a larger space is drawn from
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """For one decision: what is solved for changes with every launch."""
+
+    choices: Space
+    baseline: Baseline
+    fit: Fit
+    context_tokens: int  # what `own` stands for
+    can_launch: Callable[[Config], bool] = lambda _: True
+    _solved: dict[frozenset[tuple[str, Value]], Config] = field(default_factory=dict)
+
+    def config(self, point: Knobs) -> Config:
+        key = frozenset(point.items())
+        if key not in self._solved:
+            self._solved[key] = self.fit.solve(point, {"context": self.context_tokens})
+        return self._solved[key]
+
+    @property
+    def without_speculation(self) -> Config:
+        own = self.baseline.config
+        return own if own.knobs["speculation"] == "none" else self.config({"speculation": "none"})
+
+    def on_many_slots(self, config: Config, tasks: Sequence[Task]) -> Config | None:
+        """The same speculation on as many slots as fit, each with room for the longest of these tasks."""
+        tokens = max(
+            len(json.dumps([it[-1].messages, it[-1].fields])) / CHARACTERS_PER_TOKEN + it[-1].max_tokens for it in tasks
+        )
+        context = min(CONTEXT_STEP * (int(tokens) // CONTEXT_STEP + 2), self.context_tokens)
+        wide = (
+            {**config.knobs, "parallel": slots, "kv_unified": False, "context": context} for slots in COUNTING_SLOTS
+        )
+        return next(
+            (one for one in map(self.baseline.render, wide) if self.can_launch(one) and self.fit.should_fit(one)), None
+        )
+
+    def nearest(self, knobs: Knobs, speculation: Value) -> Point:
+        """The point of this speculation that is most like these knobs."""
+        active = self.choices.active[speculation]
+        return {"speculation": speculation} | {knob: self.by_distance(knob, knobs.get(knob))[0] for knob in active}
+
+    def by_distance(self, knob: str, wanted: Value | None) -> list[Value]:
+        """A knob's values, the most like `wanted` first. With none wanted, the middle ones."""
+        values = self.choices.values[knob]
+        wanted = values[len(values) // 2] if wanted is None else wanted
+
+        def distance(value: Value) -> float:
+            if value == wanted:
+                return -1
+            if knob == "kv_type":
+                bits = self.baseline.engine.kv_bits
+                return abs(sum(bits(str(value))) - sum(bits(str(wanted))))
+            if knob == "context" and wanted != LARGEST:
+                ours, theirs = (self.context_tokens if one == OWN else one for one in (value, wanted))
+                return math.inf if ours == LARGEST else abs(int(ours) - int(theirs))
+            if knob == "placement":
+                is_own = value == OWN and wanted == self.baseline.config.knobs.get(knob)
+                return 0 if is_own else 1 if value == placement.parse(wanted)[0] else 2
+            if isinstance(value, str) or isinstance(wanted, str):
+                return 0
+            return abs(math.log1p(value) - math.log1p(max(wanted, 0)))
+
+        return sorted(values, key=distance)
+
+    def shuffled(self, rng: random.Random) -> Iterator[Point]:
+        values, active = self.choices.values, self.choices.active
+        if self.choices.size > MAX_LISTED:
+            types = rng.choices(list(active), k=MAX_LISTED)
+            return ({"speculation": one} | {knob: rng.choice(values[knob]) for knob in active[one]} for one in types)
+        every = [
+            {"speculation": speculation} | dict(zip(knobs, chosen, strict=True))
+            for speculation, knobs in active.items()
+            for chosen in itertools.product(*(values[knob] for knob in knobs))
+        ]
+        return iter(rng.sample(every, len(every)))

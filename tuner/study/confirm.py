@@ -1,0 +1,199 @@
+"""Measuring the finalists again, for as long as the verdict is in doubt."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tuner.core.history import Launch, Purpose, build_of
+from tuner.core.records import Config, Finding, Outcome
+from tuner.core.statistics import Interval
+from tuner.core.text import many
+from tuner.predict.performance import PerformanceModel
+from tuner.prove.compare import MIN_ROUNDS, Cost, compare, failure, more_flawed, schedule
+from tuner.prove.counting import MIN_COUNTED_TASKS, RoundCounter
+from tuner.prove.estimate import Estimates
+from tuner.prove.goal import Goal, Launches
+from tuner.setup.sizing import Prompts
+from tuner.study.conclusion import Conclusion, OpenQuestion
+from tuner.study.finalists import without_spare_context
+from tuner.study.search import Search
+
+COUNTING_SHARE = 0.4  # of the time for the confirmation
+MIN_COUNTING_LAUNCHES = 3  # with less time than that many, the text would be little more than the rounds' own
+MAX_COUNTED_TASKS = 320
+MAX_ROUNDS = 40
+TIGHT = 1.015  # an interval this close to its value leaves nothing to learn
+
+
+@dataclass
+class Confirmed:
+    """What the rounds showed. A config that failed in them has a finding, and no launches."""
+
+    estimates: Estimates
+    launches: dict[Config, Launches]
+    findings: dict[Config, Finding]
+    winners: list[Config]
+    open_question: OpenQuestion | None
+    runs: tuple[int, ...]  # the earlier ones, whose rounds count too
+    notes: list[str] = field(default_factory=list)
+
+
+class Confirmation:
+    def __init__(self, search: Search, prompts: Prompts, goal: Goal, entrants: Mapping[Config, Launch]) -> None:
+        self._search = search
+        self._prompts = prompts
+        self._goal = goal
+        self._entrants = entrants
+        self._problem = search.problem()
+        self._own = search.setup.baseline.config
+        self._now = search.runner.testbed.now
+        self._runs, earlier = self._earlier()
+        self._counted = [launch for launch in earlier if launch.purpose == Purpose.COUNT]
+        confirming = [
+            launch for launch in earlier if launch.purpose == Purpose.CONFIRM and launch.outcome == Outcome.OK
+        ]
+        self._launches = {config: [one for one in confirming if one.config == config] for config in entrants}
+        self._next_round = max((launch.round + 1 for launch in earlier), default=0)
+        self._tasks = prompts.soak(self._seed, min(len(prompts.workload.confirm), MAX_COUNTED_TASKS))
+
+    def run(self, planned_until: float, open_until: float, until: float) -> Confirmed:
+        """An open verdict takes it on to `open_until`, and a machine that is slower than in the search to `until`."""
+        started, prompts, configs = self._now(), self._prompts, list(self._entrants)
+        costs = [Cost.of(launch, prompts.sizing.tasks) for launch in self._entrants.values()]
+        counting_s = COUNTING_SHARE * (planned_until - started)
+        is_counted = self._is_worth_counting(configs[:2], counting_s / costs[0].seconds(prompts.sizing.tasks))
+        if is_counted:
+            drafting = [config for config in configs[2:] if config in self._contenders(configs)]
+            self._count([*configs[1::-1], *drafting[:1]], started + counting_s)
+        most = prompts.least_tasks if is_counted else prompts.tasks_per_round
+        plan = schedule(costs, planned_until - self._now(), most, prompts.least_tasks)
+        configs = configs[: len(plan.rounds)]
+        self._search.tell(
+            "confirm",
+            f"Confirming {many(len(configs), 'config')} in {many(plan.rounds[0], 'round')} "
+            f"of {many(plan.tasks, 'new task')}, or as many as settle it.",
+        )
+        self._compare(configs, plan.rounds, plan.tasks, until)
+        while (found := self._judge(started)).open_question and self._next_round < MAX_ROUNDS * (len(self._runs) + 1):
+            pair = [self._own, next(one for one in configs if one.argv == found.open_question.argv)]
+            round_s = sum(self._launches[config][-1].total_s for config in pair)
+            if self._now() + round_s > open_until or not self._compare(pair, (1, 1), plan.tasks, until):
+                break
+        if plan.tasks < min(prompts.workload.mix, prompts.sizing.tasks):
+            found.notes.append(f"The budget let only {plan.tasks} of the kinds of prompt into the confirmation.")
+        if left_out := len(self._entrants) - len(configs):
+            found.notes.append(f"The budget left no time to confirm {many(left_out, 'more candidate')} for the front.")
+        return found
+
+    @property
+    def _seed(self) -> int:
+        return self._search.setup.settings.seed + 100 * self._search.run_id
+
+    def _earlier(self) -> tuple[tuple[int, ...], list[Launch]]:
+        """The finished runs on this build. Their pairs were each timed on one machine, so they add to the evidence."""
+        search = self._search
+        runs = [
+            run
+            for run in search.store.runs(search.study)
+            if run.conclusion and "verdict" in run.conclusion and run.info.baseline_argv == self._own.argv
+            if build_of(run.engine) == self._own.build
+        ]
+        ids = (*Conclusion.model_validate(runs[-1].conclusion).earlier_runs, runs[-1].id) if runs else ()
+        return ids, [launch for run_id in ids for launch in search.store.launches(run_id, traces=True)]
+
+    def _is_worth_counting(self, main: Sequence[Config], launches: float) -> bool:
+        speculates = any(config.knobs["speculation"] != "none" for config in main)
+        has_text = len(self._tasks) >= max(MIN_COUNTED_TASKS, 2 * MIN_ROUNDS * self._prompts.tasks_per_round)
+        can_launch = all(self._problem.space.on_many_slots(config, self._tasks) for config in main)
+        return len(main) > 1 and speculates and has_text and can_launch and launches >= MIN_COUNTING_LAUNCHES
+
+    def _counter(self, model: PerformanceModel) -> RoundCounter:
+        return RoundCounter(self._search.runner, model, self._tasks, self._prompts.workload.mix)
+
+    def _count(self, configs: Sequence[Config], until: float) -> None:
+        wide = [found for config in configs if (found := self._problem.space.on_many_slots(config, self._tasks))]
+
+        def tell(launch: Launch) -> None:
+            replies = many(sum(sample.timed or sample.pinned for sample in launch.samples), "reply", "replies")
+            self._search.tell("confirm", f"Counted the rounds of {launch.config.knobs['speculation']} on {replies}.")
+
+        self._counted += self._counter(self._problem.model).count(wide, self._counted, until, tell)
+
+    def _compare(self, configs: Sequence[Config], rounds: Sequence[int], tasks: int, until: float) -> bool:
+        """Returns whether every config had new prompts to answer."""
+        search, first = self._search, self._next_round
+
+        def keep(launch: Launch) -> None:
+            self._launches[launch.config].append(launch)
+            self._next_round = launch.round + 1
+            search.tell("confirm", f"Round {launch.round + 1}: {search.label(launch.config)}: {launch.outcome}")
+
+        def is_sharp(so_far: Sequence[Launches]) -> bool:
+            if len(so_far[0]) < MIN_ROUNDS:
+                return False
+            found = self._judge(self._now())
+            gains = (found.estimates.gain(one.argv, self._own.argv) for one in found.launches if one != self._own)
+            return (
+                self._own in found.launches
+                and not found.open_question
+                and all(it and it.high < TIGHT * it.value for it in gains)
+            )
+
+        launches = compare(
+            [(search.runner, config) for config in configs],
+            lambda round: self._prompts.traffic(round, tasks, self._seed),
+            rounds,
+            until=until,
+            first_round=first,
+            as_it_is=self._own,
+            on_launch=keep,
+            enough=is_sharp,
+        )
+        return all(one and one[-1].counted for one in launches)
+
+    def _contenders(self, configs: Sequence[Config]) -> list[Config]:
+        """Those that could be recommended over the user's config."""
+        return [
+            config
+            for config in configs
+            if config != self._own and config == without_spare_context(self._problem, config)
+            if self._goal.holds(next(iter(self._launches[config]), self._entrants[config]))
+        ]
+
+    def _judge(self, started: float) -> Confirmed:
+        sound: dict[Config, Launches] = {}
+        findings: dict[Config, Finding] = {}
+        for config, launches in self._launches.items():
+            counted = [launch for launch in launches if launch.counted]
+            if failed := failure(launches, tolerant=config == self._own) or (
+                None if counted else next(iter(launches), None)
+            ):
+                findings[config] = Finding(failed.outcome, failed.message or "It served no prompt.")
+            elif self._own in sound and (flaws := more_flawed(launches, self._launches[self._own])):
+                findings[config] = Finding(Outcome.BAD_OUTPUT, flaws)
+            elif counted:
+                sound[config] = counted
+        estimates = Estimates({config.argv: launches for config, launches in sound.items()})
+        if self._counted:
+            rounds = [(self._search.run_id, launch) for launches in sound.values() for launch in launches[-MIN_ROUNDS:]]
+            model = self._problem.model.with_launches(rounds)
+            estimates = replace(estimates, counts=self._counter(model).counts(sound, self._counted))
+        corrected: dict[Config, Launches] = {config: estimates.corrected(config.argv) for config in sound}
+        contenders = [one for one in self._contenders(list(sound)) if self._goal.feasible(corrected[one])]
+        if self._own not in sound:
+            return Confirmed(estimates, corrected, findings, [], None, self._runs)
+        gains = self._goal.gains(estimates, contenders, self._own, attempt=len(self._runs) + 1)
+        winners = sorted((one for one in gains if self._goal.better(gains[one])), key=lambda one: -_value(gains[one]))
+        in_doubt = [] if winners else [one for one in gains if self._goal.may_be_better(gains[one])]
+        question = None
+        if in_doubt:
+            config = max(in_doubt, key=lambda one: _value(gains[one]))
+            spent_s = sum(launch.total_s for one in (self._own, config) for launch in self._launches[one])
+            spent_s += sum(launch.total_s for launch in self._counted)
+            gain = gains[config]
+            question = OpenQuestion(argv=config.argv, gain=gain, settling_s=spent_s * self._goal.more_evidence(gain))
+        return Confirmed(estimates, corrected, findings, winners, question, self._runs)
+
+
+def _value(gain: Interval | None) -> float:
+    return gain.value if gain else -math.inf

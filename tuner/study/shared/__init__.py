@@ -1,1 +1,0 @@
-"""One study on several workers, which share only the database."""
