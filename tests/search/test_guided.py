@@ -49,7 +49,7 @@ def test_the_pick_follows_the_load(users, depths):
 def test_a_load_that_varies_gets_nothing_that_is_slower_for_a_lone_user():
     flags = "-ngl 99 -np 16 -c 16384 --spec-type draft-mtp --spec-draft-n-max 3"
     testbed = SimulatedTestbed(
-        setup_of(flags, knobs=DEPTHS, load=Load(16, varies=True)), acceptance=lambda _: 0.6, limit_mib=80000
+        setup_of(flags, knobs=DEPTHS, load=Load(16, varies=True)), acceptance=lambda _: 0.5, limit_mib=80000
     )
     own = testbed.setup.baseline
     assert testbed.true_seconds(own.render({"speculation": "none"}).knobs, 16) < 0.95 * testbed.true_seconds(

@@ -56,7 +56,7 @@ def test_a_replay_quotes_held_out_replies_once_each_and_claims_no_proof(path):
     assert sorted(quoted) == sorted(one.id for task in recording.header.held_out for one in task if one.timed)
     assert not {sample.request_id for trial in result.trials for sample in trial.launch.counted} & set(quoted)
     assert result.recommended.proof.depth is None
-    assert any(note.startswith("Not proved") for note in result.notes)
+    assert any("were not proved" in note for note in result.notes)
 
 
 def test_a_replayed_trial_is_charged_its_load_and_the_replies_that_it_asked_for(path):
@@ -76,7 +76,7 @@ def test_every_output_of_a_replay_says_that_it_is_one(path):
     run = CliRunner().invoke
     assert json.loads(run(app, ["optimize", "--replay", str(path), "--name", "mine", "--json"]).stdout)["replay"]
     for command in (["report"], ["studies"], ["export", "helm"], ["export", "command"], ["export", "json"]):
-        assert "replay" in run(app, command).stdout, command
+        assert "replay" in run(app, command).stdout.lower(), command
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_the_benchmark_scores_picks_on_replies_that_no_strategy_saw(path, tmp_pa
 def test_the_demo_replays_the_shipped_sweep_down_to_helm_values():
     shown = CliRunner().invoke(app, ["demo", "--replay"])
     assert shown.exit_code == 0
-    assert "replayed from a recording" in shown.stdout
+    assert "Replay of a recording" in shown.stdout
     assert "args:" in shown.stdout.rpartition("# Study")[2]
 
 

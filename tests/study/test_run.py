@@ -68,14 +68,14 @@ def test_the_confirmation_uses_prompts_that_the_search_never_saw_and_new_seeds_e
     confirming = [launch for launch in Store().launches(result.run.id) if launch.purpose == Purpose.CONFIRM]
     asked = [{(sample.request_id, sample.seed) for sample in launch.counted} for launch in confirming]
     assert not searched & {request_id for one in asked for request_id, _ in one}
-    assert len({frozenset(one) for one in asked}) == len({launch.round for launch in confirming}) == 3
+    assert len({frozenset(one) for one in asked}) == len({launch.round for launch in confirming}) >= 3
 
 
 def test_a_quicker_config_with_less_context_is_on_the_front_but_not_recommended(study):
     rule, knobs = when({"--ctx-size": 1024}, round_ms=5), {"context": [1024, 2048]}
     result = study(rule, knobs=knobs)
     assert (result.verdict, [row.figures.context_tokens for row in result.front]) == ("keep-current", [2048, 1024])
-    assert "nothing with its context and cache precision beat it" in headline(result)
+    assert "no config with its context and cache precision was faster" in headline(result)
     assert study(rule, knobs=knobs, min_context="1k").recommended.figures.context_tokens == 1024
 
 

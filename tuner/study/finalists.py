@@ -1,10 +1,11 @@
 """Choosing, from what the search saw, the configs that are measured again."""
 
+import math
 from collections.abc import Iterator
 
 from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
-from tuner.prove.goal import LOG_MIN_GAIN, Goal
+from tuner.prove.goal import LOG_MIN_GAIN, WORTHWHILE_GAIN, Goal
 from tuner.search.problem import Problem
 
 
@@ -53,11 +54,9 @@ def _without_idle_speculation(problem: Problem, launch: Launch) -> Config:
 
 
 def _may_win(problem: Problem, launch: Launch) -> bool:
-    """As measured, or on all the text: the few prompts that trials share may give a drafter nothing to copy."""
-    trial = problem.trials.find(launch.config)
-    return (
-        bool(trial and (problem.trials.speedup(trial) or 0) > 1) or problem.predict(launch.config).gain > LOG_MIN_GAIN
-    )
+    """As measured, or by the model, whose doubt must leave no worthwhile gain open."""
+    trial, (gain, doubt) = problem.trials.find(launch.config), problem.predict(launch.config)
+    return bool(trial and (problem.trials.speedup(trial) or 0) > 1) or gain + 2 * doubt > math.log(WORTHWHILE_GAIN)
 
 
 def _runner_up(contenders: list[tuple[Config, Launch]]) -> list[tuple[Config, Launch]]:
