@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 from contextlib import closing
 
 import pytest
 from ruamel.yaml import YAML
 
+from tests.deployments.shapes import texts
 from tests.support.cli import tuner, tuner_json, write_prompts, write_space
 from tests.support.serving import call, eventually, wait_until_serving
 from tuner.core.records import Card
@@ -69,6 +71,7 @@ def test_a_study_from_too_deep_a_draft_ends_on_a_shallower_one(studied):
 def test_a_chart_is_studied_edited_rendered_and_serves(studied, paced_engine, helm, tmp_path):
     chart, result, env = studied
     tuner("apply", chart, "--binary", paced_engine, "--write", env=env)
+    assert not tuner_json("apply", chart, "--binary", paced_engine, "--write", env=env)["written"]
 
     rendered = subprocess.run([helm, "template", chart], capture_output=True, text=True, check=True).stdout
     args = list(YAML().load(rendered)["spec"]["template"]["spec"]["containers"][0]["args"])
@@ -80,6 +83,17 @@ def test_a_chart_is_studied_edited_rendered_and_serves(studied, paced_engine, he
         finally:
             running.stop()
     assert reply.json()["timings"]["predicted_n"] == 8
+
+
+def test_a_chart_that_was_edited_since_its_study_is_left_alone(studied, paced_engine, tmp_path):
+    chart, _, env = studied
+    chart = shutil.copytree(chart, tmp_path / "chat")
+    template = chart / "templates" / "deployment.yaml"
+    template.write_text(template.read_text().replace('"1024"', '"2048"'))
+    before = texts(chart)
+    done = tuner("apply", chart, "--binary", paced_engine, "--write", env=env, code=2)
+    assert "--ctx-size: 1024 -> 2048" in done.stderr
+    assert texts(chart) == before
 
 
 def test_a_study_runs_in_pods_while_the_users_deployment_is_paused(cluster, toys, tmp_path):

@@ -6,6 +6,7 @@ from tuner.deployments import read_command
 from tuner.deployments.deployment import in_effect
 from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
+from tuner.describe.translate import translate
 from tuner.store.run import RunInfo
 
 ENGINE = Engine.assumed(find_dialect("llama.cpp"))
@@ -96,3 +97,16 @@ def test_a_drafter_is_named_as_the_deployment_sees_it(command, path):
     changes, notes = applied(command, "-m /me/a.gguf", "-m /me/a.gguf -md /me/small/d.gguf --spec-type draft-simple")
     assert changes["--spec-draft-model"] == path
     assert path in notes
+
+
+def test_a_flag_that_the_server_gets_from_elsewhere_cannot_be_left_out():
+    with pytest.raises(BadInput, match="without --spec-type"):
+        applied("-m a.gguf", "-m a.gguf --spec-type ngram-mod", "-m a.gguf", written_argv=["-m", "a.gguf"])
+
+
+def test_a_flag_in_an_older_builds_words_matches_and_is_replaced():
+    command = "-m a.gguf -md d.gguf --draft-max 8"
+    baseline = " ".join(translate(ENGINE.split(command.split()), ENGINE).argv)
+    changes, _ = applied(command, baseline, f"{baseline} --spec-draft-n-max 3")
+    assert (changes["--draft-max"], changes["--spec-draft-n-max"]) == (None, "3")
+    assert applied(command, baseline, f"{baseline} -ub 64")[0] == {"--ubatch-size": "64"}

@@ -11,6 +11,7 @@ IMAGE = "example.org/llama.cpp:server"
 LINE = "llama-server -m a.gguf -c 7\n"
 UNREAD = {
     "Makefile": {"Makefile": f"serve:\n\t{LINE}"},
+    "through systemd-run": {"a.sh": f"systemd-run --user --scope {LINE}"},
     "Python": {"a.py": f'os.system("""\n{LINE}""")'},
     "script for fish": {"serve": f"#!/usr/bin/env fish\n{LINE}"},
     "supervisord": {"a.ini": f"[program:llm]\ncommand={LINE}"},

@@ -62,6 +62,12 @@ def apply(
         chosen = result.chosen(row)
         words, info = chosen.config.argv, result.run.info
         say(f"From the study {result.study.name}, measured on {result.run.card.name}.")
+        builds = {one.config.build for one in (chosen, result.baseline) if one} - {""}
+        if len(builds) > 1 and not force:
+            raise BadInput(
+                "This config was measured on another build of the server than the study's baseline.",
+                "Put the build that 'tuner export' names into the deployment, and then add --force.",
+            )
         proved, context = chosen.proved_context_tokens, chosen.figures.context_tokens
         if proved < FULL_SHARE * context:
             unproved.append(

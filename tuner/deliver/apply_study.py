@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from tuner.core.errors import BadInput
@@ -28,20 +29,37 @@ _ON_OR_OFF = dict.fromkeys(TRUE_WORDS, "on") | dict.fromkeys(FALSE_WORDS, "off")
 
 def with_study(server: Deployment, row: Sequence[str], info: RunInfo, engine: Engine, *, force: bool = False) -> Target:
     """Set the flags in which a row differs from the study's baseline, or with `force` all that bear on its speed."""
-    own = engine.split(server.argv)
+    own = _translated(server.argv, engine)
     baseline, chosen = (translate(engine.split(argv), engine) for argv in (info.baseline_argv, row))
     was, now = in_effect(baseline.flags), in_effect(chosen.flags)
     changed = {name for name in was.keys() | now.keys() if was.get(name) != now.get(name)}
     if force:
         return _forced(server, chosen, changed, info, engine)
     if not (unlike_baseline := _mismatch(own, baseline, chosen, (), info, engine)):
+        _refuse_inherited(_comparable(baseline, engine, None).keys() & was.keys() - now.keys(), own)
         return _with_values(server, chosen, changed, engine)
     if not _mismatch(own, chosen, chosen, changed, info, engine):
-        return Target(own)
+        return Target(engine.split(server.argv))
     raise BadInput(
         "\n  ".join([f"{server.name} is not the server that the study measured (measured -> here):", *unlike_baseline]),
         "\nName its own study, or tune it with 'tuner optimize --from'. --force writes the whole config all the same.",
     )
+
+
+def _translated(argv: Sequence[str], engine: Engine) -> Command:
+    """Flags that have no counterpart stay, and show up as differences."""
+    with suppress(BadInput):
+        return translate(engine.split(argv), engine)
+    return engine.split(argv)
+
+
+def _refuse_inherited(removed: Collection[str], own: Command) -> None:
+    """Leaving a flag out does not take it away if the server gets it from elsewhere."""
+    if names := [name for name in removed if not own.last(name, *_REMOTE.get(name, ()))]:
+        raise BadInput(
+            f"The config does without {', '.join(sorted(names))}, which the server gets from outside this deployment.",
+            "Remove that from its config.ini or its image, and then add --force.",
+        )
 
 
 def _forced(server: Deployment, chosen: Command, changed: set[str], info: RunInfo, engine: Engine) -> Target:
@@ -58,7 +76,9 @@ def _forced(server: Deployment, chosen: Command, changed: set[str], info: RunInf
 
 
 def _with_values(server: Deployment, chosen: Command, names: Collection[str], engine: Engine) -> Target:
-    own, notes = engine.split(server.argv), []
+    own, respelled, notes = engine.split(server.argv), _translated(server.argv, engine), []
+    if any(respelled.last(name) and not own.last(name) for name in names):  # else its old spelling would stay too
+        own = respelled
     stale = {*names, *(remote for name in names for remote in _REMOTE.get(name, ()))}
     taken = []
     for flag in (flag for flag in chosen.flags if flag.name in names):
@@ -79,8 +99,9 @@ def _mismatch(
     A baseline also holds what the server takes from elsewhere, such as config.ini. So a flag that the row has not
     `changed` may as well be as the user wrote it at the time.
     """
-    layers = info.shapes.target.layers if info.shapes else None
-    written = measured if info.written_argv is None else engine.split(info.written_argv)
+    is_other_model = own.last(MODEL) and _file_name(own.value(MODEL) or "") != _file_name(measured.value(MODEL) or "")
+    layers = info.shapes.target.layers if info.shapes and not is_other_model else None
+    written = measured if info.written_argv is None else _translated(info.written_argv, engine)
     here, there, then = (_comparable(command, engine, layers) for command in (own, measured, written))
     for name in (MODEL, DRAFTER):
         if (path := measured.value(name)) and _fetches(own, name, path):

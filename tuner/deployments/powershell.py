@@ -115,7 +115,7 @@ def _statement(line: list[_Node], target: _Assignment | None) -> Iterator[Statem
         yield from _block(groups[1])
     elif head in ("foreach-object", "foreach", "%") and groups:
         yield from [(["_=$(ForEach-Object)"], ";"), *_block(groups[0])]
-    elif head in ("try", "do", "while", "for") and groups:
+    elif head in ("try", "do", "while", "for", "start-job") and groups:
         yield from _block(groups[-1] if head in ("while", "for") else groups[0])
     elif (method := re.fullmatch(r"(\$\w+)\.add(?:range)?", head)) and groups:
         yield _Assignment(method[1], "+=").of((yield from _value(groups[0])))

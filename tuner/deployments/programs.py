@@ -6,7 +6,9 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import PureWindowsPath
 
+from tuner.core.errors import BadInput
 from tuner.deployments.deployment import Deployment
+from tuner.describe.flags import known_flags
 
 FULL_IMAGE_SERVER = "/app/llama-server"  # what the entrypoint of upstream's `full` images starts for --server
 # These decide where or how it runs, so they stay in front of it.
@@ -53,6 +55,11 @@ def started(here: Deployment, words: list[str]) -> tuple[Deployment, bool]:
     by_flags = any(map(_SERVER_FLAG.fullmatch, argv)) or (by_model and "python" not in program_name(words[start]))
     if end:
         is_server = is_server_name(words[start]) or by_flags
+        if by_flags and not any(map(is_server_name, words[:end])) and _hands_on(argv):
+            raise BadInput(
+                f"The server is started through {program_name(words[start])}, whose options are not read.",
+                "Give the server's own command with --command.",
+            )
     else:  # the image's entrypoint
         image = (here.image or "").rpartition("/")[2]
         is_server = not _OTHER_IMAGES.search(image) and (is_server_image(here.image) or by_variables or by_flags)
@@ -75,6 +82,12 @@ def is_server_image(image: str | None) -> bool:
 
 def only_prints(command: str) -> bool:
     return bool(_PRINTERS.fullmatch(command))
+
+
+def _hands_on(argv: Sequence[str]) -> bool:
+    """Whether the server's name stands among a program's options, and not as the value of one of the server's."""
+    options = (known_flags().find(flag) for flag, word in pairwise(argv) if is_server_name(word))
+    return any(not (option and option.arity) for option in options)
 
 
 def _is_serve_command(words: Sequence[str]) -> bool:

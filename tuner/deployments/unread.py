@@ -37,7 +37,7 @@ def unread_file(path: Path, text: str) -> str | None:
         return None if is_shell else f"a script for {interpreter[1]}"
     if named := next((what for name, what in _BY_NAME.items() if re.fullmatch(name, path.name, re.I)), None):
         return named.format(name=path.name)
-    if path.suffix.lower() in (*BY_SUFFIX, ".ini"):
+    if path.suffix.lower() in (*BY_SUFFIX, ".ini") or not text.strip():
         return None
     if path.suffix.lower() in (".txt", ".command", ""):
         is_data = re.match(r"(?:\s*#.*\n)*\s*(?:[\w-]+:\s|---|<[?\w]|\{\s*\")", text)
