@@ -20,6 +20,10 @@ READ = {
     "batch-default": {"a.bat": 'if not defined C set C=7\nif "%C%"=="" set C=1\nllama-server -m a.gguf -c %C%'},
     "either": {"a.sh": 'C=7; if [[ -n "$A" || -n "$B" ]]; then C=1; fi; llama-server -m a.gguf -c $C'},
     "both": {"a.sh": 'C=7; [ -z "$A" -a $C -ge 8 ] && C=1; llama-server -m a.gguf -c $C'},
+    "quadlet-service": {
+        "a.container": f"[Container]\nImage={IMAGE}\nExec=-m a.gguf -c ${{C}}\n"
+        "[Service]\nEnvironment=C=7 LLAMA_ARG_BATCH=1"
+    },
     "instance": {"owl@7.service": "[Service]\nExecStart=llama-server -m a.gguf -c %i"},
     "unit-script": {
         "owl.service": "[Service]\nEnvironment=C=7\nExecStart=/bin/bash run.sh",

@@ -126,7 +126,11 @@ class Source:
         if not self.servers:
             charts = [chart.parent.name for chart in sorted(self.path.glob("*/Chart.yaml"))] if self.path else []
             shapes = "a chart, manifest, Compose file, Dockerfile, llama-swap config, preset, unit, quadlet or script"
-            remedy = f"Give one of its charts: {', '.join(charts)}." if charts else f"Give {shapes} that starts one."
+            remedy = (
+                f"Give one of its charts: {', '.join(charts)}."
+                if charts
+                else f"Give {shapes} that starts one itself, or its command with --command."
+            )
             raise BadInput(" ".join([f"Found no llama-server in {self.name}.", *self.files.lookalikes()]), remedy)
         if select is None and len(self.servers) > 1:
             raise BadInput(

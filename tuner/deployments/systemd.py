@@ -30,18 +30,13 @@ def read_unit(path: Path, files: Files) -> list[Deployment]:
     specifiers = {"%%": "%", "%h": str(Path.home()), "%i": path.stem.partition("@")[2]}
     text = re.sub(r"\\[ \t]*\n", " ", text)
     text = re.sub("%[A-Za-z%]", lambda found: specifiers.get(found[0]) or unknown(found[0]), text)
-    settings: dict[str, list[str]] = {}
-    for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$", text):
-        if value:
-            settings.setdefault(key, []).append(value)
-        else:
-            settings.pop(key, None)
-    if "Image" in settings:
-        return _quadlet(path, settings, files)
+    settings = _section(text, "Service")
     env = dict(word.partition("=")[::2] for line in settings.get("Environment", ()) for word in split_words(line))
     env_files = {path.parent / one.lstrip("-").replace(UNKNOWN, ""): one for one in settings.get("EnvironmentFile", ())}
     for file in env_files:
         env |= files.variables(file)
+    if "Image" in (container := _section(text, "Container")):
+        return _quadlet(path, container, env, files)
     last = {key: values[-1] for key, values in settings.items()}
     base = Deployment(
         env=env,
@@ -59,8 +54,20 @@ def read_unit(path: Path, files: Files) -> list[Deployment]:
     return [replace(server, name=path.stem) for server in servers]
 
 
-def _quadlet(path: Path, settings: dict[str, list[str]], files: Files) -> list[Deployment]:
-    """The `podman run` line that is generated from it."""
+def _section(text: str, name: str) -> dict[str, list[str]]:
+    """Each key's values. An empty one clears those before it."""
+    body = "".join(re.findall(rf"(?ms)^[ \t]*\[{name}\](.*?)(?=^[ \t]*\[|\Z)", text))
+    settings: dict[str, list[str]] = {}
+    for key, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$", body):
+        if value:
+            settings.setdefault(key, []).append(value)
+        else:
+            settings.pop(key, None)
+    return settings
+
+
+def _quadlet(path: Path, settings: dict[str, list[str]], env: dict[str, str], files: Files) -> list[Deployment]:
+    """The `podman run` line that is generated from it. systemd expands the service's `env` in that line."""
     image = settings["Image"][-1]
     if image.endswith((".image", ".build")):
         raise BadInput(f"{path.name} takes its image from the quadlet {image}, which is not read.", REMEDY)
@@ -69,9 +76,9 @@ def _quadlet(path: Path, settings: dict[str, list[str]], files: Files) -> list[D
     options += [f"--env={variable}" for variable in variables]
     options += [word for line in settings.get("PodmanArgs", ()) for word in split_words(line)]
     options += [f"--entrypoint={program}" for program in settings.get("Entrypoint", ())]
-    env = dict(variable.partition("=")[::2] for variable in variables)
-    command = [part for word in split_words(settings.get("Exec", [""])[-1]) for part in _expand(word, env)]
-    return servers_in(Deployment(name=path.stem, cwd=path.parent), ["podman", "run", *options, image, *command], files)
+    written = [*options, image, *split_words(settings.get("Exec", [""])[-1])]
+    words = [part for word in written for part in _expand(word, env)]
+    return servers_in(Deployment(name=path.stem, cwd=path.parent), ["podman", "run", *words], files)
 
 
 def _expand(word: str, env: dict[str, str]) -> list[str]:
