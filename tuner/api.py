@@ -29,6 +29,7 @@ __all__ = [
     "Result",
     "Settings",
     "bench",
+    "bench_url",
     "delete",
     "export",
     "load_settings",
@@ -86,6 +87,20 @@ def bench(
     from tuner.study.bench import bench
 
     return bench(subject, against, rounds, tasks, watcher, consent)
+
+
+def bench_url(
+    url: str,
+    settings: Settings | None = None,
+    *,
+    rounds: int | None = None,
+    tasks: int | None = None,
+    watcher: Watcher = lambda _: None,
+) -> "Assessment":
+    """Measure a server that is already running, with the settings' workload and load. Its key is $LLAMA_API_KEY."""
+    from tuner.study.bench_url import bench_url
+
+    return bench_url(url, settings or Settings(), rounds, tasks, watcher)
 
 
 def verify(

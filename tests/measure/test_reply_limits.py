@@ -50,7 +50,7 @@ def ask(route=None, chunks=(), status=200, **callbacks):
     limits = BodyLimits(stream_mib=3, body_mib=2, error_mib=1)
     with closing(Client("http://server.invalid", None, 30, Canned(route, chunks, status), limits)) as client:
         server, serving = LiveServer(client, Observer()), Serving(refuse, **callbacks)
-        server.is_speculating()
+        server.slots()
         server.serve([(Request("a", "chat", (), 3),)], ONE_USER, serving)
         return serving.samples[0].reply
 

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from tuner.cli import options
-from tuner.cli.given import subject_from
+from tuner.cli.given import settings_from, subject_from
 from tuner.cli.output import BAD_NEWS, print_json
+from tuner.core.errors import BadInput
 
 AGAINST = "Flags to set over the first config or a whole command, in quotes; a binary, a conda-forge build or an image."
 
@@ -16,6 +17,9 @@ def bench(
     context: typer.Context,
     study: options.StudyFile = None,
     against: Annotated[str | None, typer.Option(help=AGAINST, metavar="OTHER")] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Measure a running server; its key is $LLAMA_API_KEY.")
+    ] = None,
     rounds: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Launches of each. By default, until the interval is tight.")
     ] = None,
@@ -30,9 +34,15 @@ def bench(
     from tuner.cli.interaction import consent, watching
     from tuner.deliver.report.bench import assessment_document, print_bench
 
-    subject = subject_from(context, study)
+    if url is not None and against is not None:
+        raise BadInput("--against launches a second config, and --url launches nothing.", "Leave out one of them.")
     with watching() as watcher:
-        found = api.bench(subject, against=against, rounds=rounds, tasks=tasks, watcher=watcher, consent=consent(yes))
+        if url is None:
+            subject, agree = subject_from(context, study), consent(yes)
+            found = api.bench(subject, against=against, rounds=rounds, tasks=tasks, watcher=watcher, consent=agree)
+        else:
+            settings = settings_from(context, default_file=False)
+            found = api.bench_url(url, settings, rounds=rounds, tasks=tasks, watcher=watcher)
     if as_json:
         print_json(assessment_document(found))
     else:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -94,7 +94,9 @@ class Client:
     async def _opened(self, route: str, body: Mapping[str, Any] | None) -> AsyncIterator[httpx.Response]:
         async with self._http.stream("POST" if body else "GET", route, json=body) as response:
             if response.is_error:
-                error = parsed(Answer, await self._whole(response, self._limits.error_mib)).error
+                content, error = await self._whole(response, self._limits.error_mib), None
+                with suppress(Failure):  # a proxy in between answers in its own way
+                    error = parsed(Answer, content).error
                 raise ServerError(error or {"code": response.status_code, "message": response.reason_phrase})
             yield response
 

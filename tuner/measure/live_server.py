@@ -20,7 +20,7 @@ from tuner.measure.server import Completion, Server, Serving, Startup, Unservabl
 from tuner.measure.stream import StreamReader
 from tuner.measure.traffic import BALLAST, Traffic, check_carried, overloaded
 from tuner.measure.watchdog import Observer
-from tuner.measure.wire import Props, ServerError, SlotStates, Templated, Tokenized
+from tuner.measure.wire import Props, ServerError, SlotState, SlotStates, Templated, Tokenized
 
 CHAT, COMPLETION = "/v1/chat/completions", "/completion"
 POOL_FULL = "Context size has been exceeded"
@@ -52,8 +52,8 @@ class LiveServer(Server):
         context_tokens, sees_images = self.props.default_generation_settings.n_ctx, self.props.modalities.get("vision")
         self.startup = Startup(0, context_tokens, sees_images=bool(sees_images), slots=max(self.props.total_slots, 1))
 
-    def is_speculating(self) -> bool | None:
-        return self._run(self.client.call("/slots", SlotStates)).root[0].speculative
+    def slots(self) -> list[SlotState]:
+        return self._run(self._slots())
 
     def serve(self, tasks: Sequence[Task], load: Load, serving: Serving) -> None:
         """Prompts are tokenized before the first request and replies after the last, so that no user waits for it."""
@@ -214,11 +214,16 @@ class LiveServer(Server):
 
     async def _drained(self) -> None:
         """Requests that were cut off must not slow the next ones."""
-        with suppress(ServerError):  # /slots can be switched off
-            for _ in range(DRAIN_POLLS):
-                await asyncio.sleep(DRAIN_POLL_S)
-                if not any(slot.is_processing for slot in (await self.client.call("/slots", SlotStates)).root):
-                    break
+        for _ in range(DRAIN_POLLS):
+            await asyncio.sleep(DRAIN_POLL_S)
+            if not any(slot.is_processing for slot in await self._slots()):
+                break
+
+    async def _slots(self) -> list[SlotState]:
+        try:
+            return (await self.client.call("/slots", SlotStates)).root
+        except ServerError:  # as under --no-slots
+            return [SlotState()]
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         try:

@@ -109,7 +109,7 @@ class LiveTestbed(Testbed):
             time.sleep(READY_POLL_S)
         load_s = self.now() - started
         server = LiveServer(client, watchdog)
-        speculating, used_mib = server.is_speculating(), watchdog.checked_memory_mib()
+        speculating, used_mib = server.slots()[0].speculative, watchdog.checked_memory_mib()
         instead = not_in_effect(
             config.knobs,
             running.log(),

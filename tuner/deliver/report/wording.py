@@ -43,6 +43,7 @@ OUTCOMES = {
     Outcome.OUT_OF_MEMORY: "ran out of memory",
     Outcome.CRASH: "crashed",
     Outcome.HANG: "hung",
+    Outcome.OVERLOADED: "could not carry the load",
     Outcome.REJECTED_FLAG: "had a flag rejected",
     Outcome.WRONG_MODEL: "could not load a model",
     Outcome.NOT_IN_EFFECT: "had a flag ignored",
