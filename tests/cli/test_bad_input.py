@@ -58,6 +58,6 @@ def test_bad_input_is_refused_before_any_launch(case, tmp_path, tuner_home, monk
 def test_nothing_is_downloaded_without_consent(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
     done = tuner("optimize", "--gpu", "cpu", "--engine", "9222", "--model", ScriptedEngine(tmp_path).model, code=1)
-    assert "needs to download:\n  the newest llama.cpp build" in done.stderr
+    assert "needs to download:\n  llama.cpp build 9222" in done.stderr
     assert "--yes" in done.stderr
     assert not (tmp_path / "cache").exists()

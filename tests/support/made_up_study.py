@@ -7,7 +7,7 @@ from dataclasses import replace
 from tuner.core.documents import load_document
 from tuner.core.history import Launch, Purpose, Sample, Trial
 from tuner.core.paths import shipped
-from tuner.core.records import Card, Config, Finding, Outcome, Reply
+from tuner.core.records import Card, Config, Finding, Load, Outcome, Reply
 from tuner.describe.shape import ModelShape
 from tuner.prove.proof import Depth, Proof, Quality
 from tuner.store.run import RunInfo
@@ -52,6 +52,20 @@ def launch(config, purpose=Purpose.SEARCH, round=0, requests=8):
     return Launch(config, purpose, tuple(samples), round=round, **facts)
 
 
+def under_load(launch, users):
+    """Alone and with so many users, whom a draft slows more than it does one."""
+    slower = 1 + (users - 1) * (0.2 + 0.05 * launch.config.knobs.get("draft_max", 0))
+    crowded, clock_s = [], [0.0] * users
+    for number, one in enumerate(launch.samples):
+        reply = replace(one.reply, decode_ms=one.reply.decode_ms * slower)
+        reply = replace(reply, wall_s=reply.first_token_s + reply.decode_ms / 1000)
+        start_s = clock_s[number % users]
+        clock_s[number % users] += reply.wall_s
+        timing = {"load": Load(users), "planned_s": start_s, "started_s": start_s}
+        crowded.append(replace(one, request_id=f"{one.request_id}+", reply=reply, **timing))
+    return replace(launch, samples=(*crowded, *launch.samples), load=Load(users))
+
+
 def failed(config, message=OOM, log=OOM, outcome=Outcome.OUT_OF_MEMORY):
     return Trial(config, outcome, message, 5, Launch(config, Purpose.SEARCH, (), outcome, message, log_tail=log))
 
@@ -85,7 +99,8 @@ def store_study(store, name="made-up", *, count=40, card=CARD, verdict=Verdict.I
         return
     best = replace(BEST, argv=tuple(argv or BEST.argv)) if verdict == Verdict.IMPROVED else OWN
     for round, one in itertools.product(range(3), dict.fromkeys((OWN, best, PLAIN, LONG))):
-        store.add_launch(run_id, launch(one, Purpose.CONFIRM, round))
+        timed = launch(one, Purpose.CONFIRM, round)
+        store.add_launch(run_id, under_load(timed, details["load"].concurrency) if "load" in details else timed)
     depths = {best: Depth(32_000, 1400, 61, 76, 20_100), LONG: Depth(130_000, 900, 38, 66, 21_000)}
     conclusion = Conclusion(
         verdict=verdict,

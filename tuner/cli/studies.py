@@ -16,7 +16,7 @@ def studies(
     """List the stored studies and the best config of each, by GPU."""
     from tuner import api
     from tuner.deliver.report import wording
-    from tuner.deliver.report.document import config_document
+    from tuner.deliver.report.document import config_document, traffic_document
     from tuner.deliver.report.terminal import print_table
     from tuner.setup.progress import label
 
@@ -33,7 +33,9 @@ def studies(
                 "workload": one.run.info.workload,
                 "replay": one.run.info.replay,
                 "demo": not one.run.info.is_own,
+                "load": traffic_document(one.run.info.load),
                 "verdict": one.verdict,
+                "settled": one.settled,
                 "trials": len(one.trials),
                 "recommended": one.recommended and config_document(one.recommended),
             }
@@ -48,5 +50,14 @@ def studies(
         summary = (
             (label(best.config.knobs, one.own_knobs), wording.speed(best.figures.decode_tokens_per_s)) if best else ()
         )
-        rows.append((wording.device(one.run), one.study.name, str(len(one.trials)), wording.verdict(one), *summary))
-    return print_table(("GPU", "Study", "Trials", "Verdict", "Best config", "Decode t/s"), rows)
+        rows.append(
+            (
+                wording.device(one.run),
+                one.study.name,
+                str(one.run.info.load),
+                str(len(one.trials)),
+                wording.verdict(one),
+                *summary,
+            )
+        )
+    return print_table(("GPU", "Study", "Load", "Trials", "Verdict", "Best config", "Decode t/s"), rows)

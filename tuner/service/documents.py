@@ -57,6 +57,8 @@ class StudyDocument(BaseModel):
     model: str
     workload: str
     replay: bool
+    load: dict[str, int | float | None] = Field(description="Its concurrency or its request_rate.")
     verdict: Verdict
+    settled: bool
     trials: int
     recommended: dict[str, Any] | None = Field(description="A config, as in 'tuner report --json'.")

@@ -35,15 +35,16 @@ class Results:
         return nights(self._store, result.study)
 
     def best(self, study: str | None, gpu: str | None, model: str | None, workload: str | None) -> list[Result]:
-        """The named study, or else the latest recommendation for each card, model and workload, if it fits the rest."""
+        """The named study, or else the latest recommendation for each card, model, workload and load that fits."""
         if study is None:
-            latest = {subject(result): result for result in without_demos(self.listed()) if result.recommended}
+            results = [result for result in without_demos(self.listed()) if result.recommended]
         else:
-            latest = {subject(result): result for result in [self.named(study)]}
+            results = [self.named(study)]
+        latest = {(subject(result), result.run.info.load): result for result in results}
         names = cards_named(gpu, (result.run.card for result in latest.values())) if gpu is not None else None
         return [
             result
-            for (card, its_model, its_workload), result in latest.items()
+            for ((card, its_model, its_workload), _), result in latest.items()
             if names is None or card in names
             if model is None or model.casefold().removesuffix(".gguf") == its_model.casefold()
             if workload is None or workload in (its_workload, PurePath(its_workload).name, PurePath(its_workload).stem)

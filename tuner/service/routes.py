@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from tuner import api
 from tuner.deliver.export.formats import FORMATS
-from tuner.deliver.report.document import config_document, study_document
+from tuner.deliver.report.document import config_document, study_document, traffic_document
 from tuner.service.documents import JobDocument, OfferDocument, Order, Problem, StudyDocument, WorkerDocument
 from tuner.service.jobs import Jobs
 from tuner.service.results import Results, subject
@@ -109,7 +109,9 @@ def api_routes(jobs: Jobs, results: Results) -> APIRouter:
         if not found:
             raise HTTPException(404, "No study has a recommendation for that. See /api/studies.")
         if len(found) > 1:
-            choices = "; ".join(f"{result.study.name} ({', '.join(subject(result))})" for result in found)
+            choices = "; ".join(
+                f"{result.study.name} ({', '.join(subject(result))}, {result.run.info.load})" for result in found
+            )
             raise HTTPException(409, f"Several studies fit. Give the study, or its gpu, model and workload: {choices}.")
         if format == "json":
             return _summary(found[0], found[0].chosen(row))
@@ -128,7 +130,9 @@ def _summary(result: Result, row: Row | None) -> StudyDocument:
         model=model,
         workload=workload,
         replay=result.run.info.replay,
+        load=traffic_document(result.run.info.load),
         verdict=result.verdict,
+        settled=result.settled,
         trials=len(result.trials),
         recommended=config_document(row) if row else None,
     )

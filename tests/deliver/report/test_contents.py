@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.made_up_study import OOM, OWN, config, failed
 from tuner import api
-from tuner.core.records import Outcome
+from tuner.core.records import Load, Outcome
 from tuner.deliver.report.csv import render_csv
 from tuner.deliver.report.document import study_document
 from tuner.deliver.report.effects import Tried, by_draft_length, effects, searched
@@ -102,3 +102,23 @@ def test_the_type_of_the_fastest_trial_is_never_called_the_worst():
 def test_a_replay_is_marked_and_claims_no_launch(made_up, render):
     text = render(made_up(replay=True))
     assert "Replay of a recording" in text and "fresh launches" not in text and "Measured" not in text
+
+
+def test_every_format_states_the_load_and_json_has_its_figures(made_up):
+    result = made_up(load=Load(4), slos=["e2el:p90<1s"])
+    document = study_document(result)
+    best = document["recommended"]
+    assert (document["load"], document["settled"]) == ({"concurrency": 4, "request_rate": None}, True)
+    assert best["output_tokens_per_s"]["value"] == pytest.approx(
+        4 * 256 / best["seconds_per_request"]["value"], rel=0.1
+    )
+    assert best["ttft_ms"]["p50"] == pytest.approx(250, rel=0.05) and best["goodput_requests_per_s"] == 0
+    assert (best["engine"], best["model"]) == ("made-up engine", "qwen")
+    assert best["peak_memory_by_device_mib"] == {"CUDA0": 20_100}
+    assert all("4 users" in text for text in (render_markdown(result), api.export(result, "ini"), render_page(result)))
+
+
+@pytest.mark.parametrize("render", [render_page, render_markdown, lambda one: str(study_document(one))])
+def test_a_secret_that_the_first_release_stored_is_not_shown(made_up, render):
+    argv = ("-m", "a.gguf", "--connect-code", "hunter1")
+    assert "hunter" not in render(made_up(argv=argv, baseline_argv=argv[:2], env={"DB_PASS": "hunter2"}))

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from tests.support.browser import chromium, unreadable
 from tests.support.made_up_study import BEST, LONG, OWN, REPLY_TEXT, config, failed, store_nights
 from tuner import api
+from tuner.core.records import Load
 from tuner.deliver.export.formats import FORMATS
 from tuner.deliver.report.html import render_page
 from tuner.store.store import Store
@@ -161,3 +162,11 @@ def test_every_row_and_every_point_gives_its_own_flags_even_where_points_coincid
         for index in reversed(range(count)):
             page.locator(f"#front {kind}[data-pick='{index}']:visible").click()
             assert page.locator(".flags pre:visible").text_content() == shlex.join(rows[index].config.argv)
+
+
+def test_the_load_plot_has_a_curve_for_each_config_and_marks_the_pick(made_up, visit):
+    page = visit(made_up(load=Load(4)), viewport={"width": 390, "height": 800})
+    assert (page.locator("#load .legend span").count(), page.locator("#load .mark").count()) == (4, 8)
+    star, alone = (page.locator("#load .mark.c1", has_text=text).bounding_box() for text in ("★", "1 user"))
+    assert star["x"] > alone["x"] and star["y"] > alone["y"]  # more in all, and less for each user
+    assert not unreadable(page)

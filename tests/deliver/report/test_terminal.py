@@ -3,9 +3,11 @@ from dataclasses import replace
 import pytest
 
 from tests.support.made_up_study import config, failed
+from tuner.core.records import Load
+from tuner.core.statistics import Interval
 from tuner.deliver.report.summary import headline
 from tuner.deliver.report.terminal import print_result
-from tuner.study.conclusion import Verdict
+from tuner.study.conclusion import OpenQuestion, Verdict
 
 REMARK, ADVICE = "Replies had 96 tokens.", "The GPU was throttled. Plug in the charger and run again."
 
@@ -50,3 +52,20 @@ def test_a_filled_configs_memory_does_not_stand_beside_an_empty_ones(made_up, pr
 def test_configs_that_failed_to_load_are_not_said_to_have_lost(made_up, count, words):
     said = headline(made_up(count=count, verdict=Verdict.KEEP_CURRENT, more=[failed(config(5)), failed(config(6))]))
     assert words in said and "2 other configs failed to run" in said
+
+
+def test_under_a_load_the_pick_and_the_baseline_are_shown_alone_and_full(made_up, printed):
+    text = printed(made_up(load=Load(4), slos=["ttft:p90<2s"]))
+    lines = text.splitlines()
+    assert len(lines) <= 30 and max(map(len, lines)) <= 100
+    assert "with 4 users" in text and "Goodput" in text
+    rows = [line.split()[:2] for line in lines if line.startswith(("recommended", "yours"))]
+    assert rows == [["recommended", "1"], ["recommended", "4"], ["yours", "1"], ["yours", "4"]]
+
+
+def test_an_open_question_is_called_undecided_with_the_budget_that_would_settle_it(made_up, printed):
+    rival, kept = made_up("other").recommended, made_up(verdict=Verdict.KEEP_CURRENT)
+    question = OpenQuestion(argv=rival.config.argv, gain=Interval(1.1, 0.95, 1.27), settling_s=1500)
+    text = " ".join(printed(replace(kept, open_question=question, undecided=rival)).split())
+    assert "Undecided: mtp" in text and "1.10× (0.95–1.27)" in text and "--budget 25m" in text
+    assert "was faster" not in text

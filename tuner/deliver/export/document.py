@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.deliver.export.exported import Exported, Measured
 from tuner.deliver.export.header import header
-from tuner.deliver.report.document import config_document
+from tuner.deliver.report.document import config_document, traffic_document
 
 
 def render(exported: Exported) -> str:
@@ -35,6 +35,7 @@ def _where_and_when(measured: Measured) -> dict[str, Any]:
         "engine": run.engine,
         "model": run.info.model,
         "workload": run.info.workload,
+        "load": traffic_document(run.info.load),
         "replay": run.info.replay,
         "at": datetime.fromtimestamp(run.started_at, UTC).isoformat(timespec="seconds"),
     }

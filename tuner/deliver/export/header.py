@@ -29,7 +29,7 @@ def _measured(measured: Measured) -> list[str]:
         f"Study {result.study.name}.",
         f"{wording.subject(result)}, with {result.run.info.load}.",
         f"{'Replayed' if result.run.info.replay else 'Measured'} {wording.when(result.run.started_at)} "
-        f"with {result.run.engine}.",
+        f"with {row.engine}.",
     ]
     if not row.confirmed:
         return [*lines, "This config ran once in the search, and its speed is not confirmed."]
@@ -39,5 +39,7 @@ def _measured(measured: Measured) -> list[str]:
         *lines,
         f"{own}{gain}decode {wording.speed(figures.decode_tokens_per_s)} t/s, "
         f"prefill {wording.speed(figures.prefill_tokens_per_s)} t/s.",
+        f"Output {wording.speed(figures.output_tokens_per_s)} t/s in all; at p50 / p90, "
+        f"TTFT {wording.percentiles(figures.ttft_ms)} ms and TPOT {wording.percentiles(figures.tpot_ms)} ms.",
         f"Context {wording.context(row)}, peak memory {figures.peak_memory_mib:,.0f} MiB.",
     ]

@@ -4,8 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from tuner.core.history import Trial
+from tuner.core.records import Load
 from tuner.core.statistics import Interval
-from tuner.deliver.report.excerpts import shareable
+from tuner.deliver.report.excerpts import shareable, shareable_argv
+from tuner.prove.figures import Figures
 from tuner.study.result import Result, Row
 
 
@@ -18,6 +20,8 @@ def study_document(result: Result) -> dict[str, Any]:
         "model": run.info.model,
         "workload": run.info.workload,
         "replay": run.info.replay,
+        "load": traffic_document(run.info.load),
+        "slo": [str(slo) for slo in run.info.slos],
         "verdict": result.verdict,
         "settled": result.settled,
         "counted_replies": result.counted_replies,
@@ -25,6 +29,7 @@ def study_document(result: Result) -> dict[str, Any]:
         "baseline": result.baseline and config_document(result.baseline),
         "recommended": result.recommended and config_document(result.recommended),
         "no_speculation": result.no_speculation and config_document(result.no_speculation),
+        "undecided": result.undecided and config_document(result.undecided),
         "gain_over_no_speculation": _interval(result.gain_over_no_speculation),
         "front": [config_document(row) for row in result.front],
         "unconfirmed": [config_document(row) for row in result.unconfirmed],
@@ -33,13 +38,20 @@ def study_document(result: Result) -> dict[str, Any]:
     }
 
 
+def traffic_document(load: Load) -> dict[str, float | None]:
+    return {"concurrency": load.concurrency, "request_rate": load.request_rate}
+
+
 def config_document(row: Row) -> dict[str, Any]:
     figures = row.figures
     return {
-        "argv": row.config.argv,
+        "argv": shareable_argv(row.config.argv),
         "knobs": dict(row.config.knobs),
-        **asdict(figures),
-        "peak_memory_mib": round(figures.peak_memory_mib),
+        "engine": row.engine,
+        "model": row.model,
+        **_figures(figures),
+        "peak_memory_by_device_mib": {name: round(mib) for name, mib in row.peak_memory_by_device_mib.items()},
+        "by_load": [_figures(one) for one in row.by_load.values()],
         "speedup": _interval(row.speedup),
         "speedup_on_a_rerun": _interval(row.speedup and row.speedup.rerun),
         "confirmed": row.confirmed,
@@ -49,9 +61,17 @@ def config_document(row: Row) -> dict[str, Any]:
     }
 
 
+def _figures(figures: Figures) -> dict[str, Any]:
+    return {
+        **asdict(figures),
+        "load": traffic_document(figures.load),
+        "peak_memory_mib": round(figures.peak_memory_mib),
+    }
+
+
 def _trial(trial: Trial) -> dict[str, Any]:
     return {
-        "argv": trial.config.argv,
+        "argv": shareable_argv(trial.config.argv),
         "outcome": trial.outcome,
         "seconds": round(trial.seconds, 2),
         "message": trial.message and shareable(trial.message),

@@ -16,7 +16,7 @@ from tuner.deliver.export.exported import Exported, of_row
 from tuner.deliver.export.formats import FORMATS, Format
 from tuner.deliver.report import excerpts, summary, wording
 from tuner.deliver.report.effects import effects, searched
-from tuner.deliver.report.html_plots import draft_plot, front_plots, nights_plot
+from tuner.deliver.report.html_plots import draft_plot, front_plots, load_plot, nights_plot
 from tuner.deliver.report.memory import GROUPS, OTHER, predicted_parts
 from tuner.study.nightly import Night
 from tuner.study.result import Result
@@ -44,6 +44,7 @@ def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
         "percent": "{:.0%}".format,
         "many": many,
         "data_url": _data_url,
+        "flags": excerpts.flags_line,
         "shell": shlex.join,
         "shareable": excerpts.shareable,
         "duration": duration,
@@ -74,6 +75,7 @@ def render_page(result: Result, nights: Sequence[Night] = (), *, home: str = "")
             exports=[(one, [_file(config, format) for format in FORMATS.values()]) for one, config in exports],
             variables=exports[0][1].variables if exports else [],
             front_plots=front_plots(shown),
+            load_plot=load_plot(shown),
             search=search,
             draft_plot=draft_plot(search),
             effects=effects(search.tried),

@@ -1,9 +1,11 @@
 """The page's plots."""
 
+import itertools
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tuner.core.records import Knobs
+from tuner.core.records import ONE_USER, Knobs
 from tuner.deliver.report import plot, wording
 from tuner.deliver.report.effects import Search, by_draft_length
 from tuner.deliver.report.plot import Line, Mark, Plot
@@ -11,6 +13,7 @@ from tuner.deliver.report.wording import ListedRow
 from tuner.study.nightly import Night, Status
 
 COLOURS = 6  # as many as the style sheet has
+PICK_COLOUR = 1
 MAX_WHISKER = 1.5  # times the largest value: a hopeless interval must not flatten the plot
 STATUS_COLOURS = {Status.REFERENCE: 0, Status.OK: 1, Status.NOISY: 2, Status.REGRESSION: 4, Status.FAILED: 4}
 
@@ -33,9 +36,9 @@ def front_plots(shown: Sequence[ListedRow]) -> dict[str, Plot]:
                 place,
                 speed.value,
                 f"{one.name}: {wording.speed(speed)} t/s",
-                colour=1 if "recommended" in one.marks else 0 if one.number else COLOURS - 1,
+                colour=PICK_COLOUR if "recommended" in one.marks else 0 if one.number else COLOURS - 1,
                 whisker=(speed.low, speed.high),
-                text=one.number or ("Y" if "yours" in one.marks else "N"),
+                text=_badge(one),
                 caption=one.marks[0] if one.marks else _caption(one.row.config.knobs),
                 pick=index,
             )
@@ -44,6 +47,35 @@ def front_plots(shown: Sequence[ListedRow]) -> dict[str, Plot]:
         plots[name] = Plot(plot.across(title, places), plot.upward("Decode, tokens/s", [top]), marks)
         spread[name] = min(places) / (max(places) or 1)
     return dict(sorted(plots.items(), key=lambda item: spread[item[0]]))
+
+
+def load_plot(shown: Sequence[ListedRow]) -> Plot | None:
+    """Speed for each user against total output: a curve for each config, and a point for each load."""
+    if all(load == ONE_USER for one in shown for load in one.row.by_load):
+        return None
+    lines, marks = [], []
+    others = itertools.cycle(colour for colour in range(COLOURS) if colour != PICK_COLOUR)
+    for index, one in enumerate(shown):
+        is_pick = "recommended" in one.marks
+        colour, points = PICK_COLOUR if is_pick else next(others), []
+        for at in wording.by_load(one.row):
+            total, each = at.output_tokens_per_s.value, at.user_tokens_per_s.value
+            title = f"{one.name}, {at.load}: {wording.figure(total)} t/s in all, {wording.figure(each)} for each user"
+            mark = Mark(total, each, title, colour, caption=str(at.load))
+            is_own_load = at.load == one.row.figures.load
+            marks.append(replace(mark, text="★" if is_pick else _badge(one), pick=index) if is_own_load else mark)
+            points.append((total, each))
+        lines.append(Line(one.name, colour, points))
+    return Plot(
+        plot.across("Total output, tokens/s", [mark.x for mark in marks]),
+        plot.upward("Speed for each user, tokens/s", [mark.y for mark in marks]),
+        marks,
+        lines,
+    )
+
+
+def _badge(one: ListedRow) -> str:
+    return one.number or ("Y" if "yours" in one.marks else "?" if "undecided" in one.marks else "N")
 
 
 def _caption(knobs: Knobs) -> str:

@@ -1,7 +1,6 @@
 """A study in Markdown, for a forum post or a pull request."""
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 
 from tuner.core.text import inert
@@ -20,10 +19,13 @@ def render_markdown(result: Result, nights: Sequence[Night] = ()) -> str:
         if changed := summary.changed_flags(result, row):
             blocks.append(table(summary.FLAG_COLUMNS, changed))
         said = [summary.gain_over_no_speculation(result), *wording.particulars(row)]
-        blocks += [code(shlex.join(row.config.argv)), text(" ".join(said))]
+        blocks += [code(excerpts.flags_line(row.config.argv)), text(" ".join(said))]
     if listed := wording.listed(result):
         blocks.append(table(*wording.front_table(result, listed)))
         blocks.append(text(f"{wording.provenance(result, listed)} {wording.ACCEPTED}"))
+    columns, loads = wording.load_table(result, listed)
+    if loads:
+        blocks += ["### Speed under load", table(columns, loads), wording.LATENCIES]
     if rows := wording.unconfirmed_rows(result):
         blocks += [table(wording.HELD, rows), wording.UNCONFIRMED]
     if found := effects(searched(result).tried)[:MAX_EFFECTS]:

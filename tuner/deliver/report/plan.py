@@ -6,6 +6,7 @@ from typing import Any
 
 from tuner.core.text import many
 from tuner.core.units import duration
+from tuner.deliver.report.document import traffic_document
 from tuner.deliver.report.terminal import print_lines, print_table
 from tuner.study.plan import Plan
 
@@ -16,6 +17,7 @@ def plan_document(plan: Plan) -> dict[str, Any]:
         "study": setup.name,
         "gpu": {"name": setup.card.name, "total_mib": setup.card.total_mib, "attached": plan.attached},
         "engine": {"dialect": setup.baseline.engine.dialect.name, "probed": setup.baseline.engine.probed},
+        "load": traffic_document(setup.load),
         "baseline_argv": setup.baseline.command.argv,
         "space": dict(plan.space.values),
         "limit_mib": plan.limit_mib,
@@ -30,7 +32,8 @@ def plan_document(plan: Plan) -> dict[str, Any]:
 def print_plan(plan: Plan) -> None:
     setup, engine = plan.setup, plan.setup.baseline.engine
     where = "" if plan.attached else " (from its profile; it is not in this machine)"
-    print_lines(f"Plan: {setup.model_name}, {setup.workload.name} workload, on {setup.card.name}{where}", style="bold")
+    subject = f"{setup.model_name}, {setup.workload.name} workload, with {setup.load}"
+    print_lines(f"Plan: {subject}, on {setup.card.name}{where}", style="bold")
     print_lines(
         f"Engine: {engine.dialect.name}, {'read from its --help' if engine.probed else 'assumed; it was not run'}.",
         f"Baseline: {shlex.join(setup.baseline.command.argv)}",

@@ -3,17 +3,19 @@
 import math
 import re
 import shlex
+from collections.abc import Sequence
 
 from tuner.core.records import Outcome
 from tuner.core.text import many
 from tuner.deliver.report import wording
-from tuner.deliver.report.excerpts import HARMLESS
+from tuner.deliver.report.excerpts import HARMLESS, shareable_argv
 from tuner.deployments import Deployment
 from tuner.setup.progress import label
-from tuner.study.conclusion import Verdict
+from tuner.study.conclusion import OpenQuestion, Verdict
 from tuner.study.result import Result, Row
 
 FLAG_COLUMNS = ("Flag", "Yours", "New")
+MAX_SUGGESTED_S = 7200  # a gain that is just at the threshold would take for ever to settle
 # Notes are free text. One that asks for an action has a sentence, or a clause after a colon, in the imperative.
 _IMPERATIVE = re.compile(
     r"(?:^|[.:;] )(?:add|allow|check|choose|close|free|give|install|leave out|lower|plug|raise|remove|rerun|run|set"
@@ -28,11 +30,6 @@ def headline(result: Result) -> str:
         return f"Unfinished after {many(len(result.trials), 'trial')}, {load}."
     if row is None:
         return f"Nothing fits {load}. {result.reason}".strip()
-    if (question := result.open_question) and result.undecided:
-        rival = label(result.undecided.config.knobs, result.own_knobs)
-        gain = f"may be {wording.ratio(question.gain)} your current config" if question.gain else "may be faster"
-        minutes = many(math.ceil(question.settling_s / 60), "more minute")
-        return f"Undecided: {rival} {gain}, {load}. About {minutes} would settle it: run the same command again."
     if result.verdict == Verdict.KEEP_CURRENT:
         return f"{_why_keep(result, load)} {result.reason}".strip()
     gain = f"{wording.ratio(row.speedup)} your current config" if row.speedup else "the fastest config that passed"
@@ -53,10 +50,22 @@ def _why_keep(result: Result, load: str) -> str:
     if not ran:
         why = f": {failures}" if failed else ""
         return f"Keep your current config for now. No other could be compared with it {load}{why}."
+    if question := result.open_question:
+        return f"{_undecided(result, question, load)} Keep your current config for now." + f" {failures}." * bool(
+            failed
+        )
     traded = any(one.speedup and one.speedup.low > 1 for one in result.front)
     rival = "no config that ran" if failed else "no config"
     rival += " with its context and cache precision" * traded
     return f"Keep your current config: {rival} was faster beyond noise, {load}." + f" {failures}." * bool(failed)
+
+
+def _undecided(result: Result, question: OpenQuestion, load: str) -> str:
+    rival = label(result.undecided.config.knobs, result.own_knobs) if result.undecided else "another config"
+    if not question.gain:
+        return f"Undecided: the budget ended before {rival} was compared with yours, {load}."
+    gain = wording.ratio(question.gain)
+    return f"Undecided: {rival} ran at {gain} your current config, {load}, so a gain is neither shown nor ruled out."
 
 
 def gain_over_no_speculation(result: Result) -> str:
@@ -68,7 +77,9 @@ def gain_over_no_speculation(result: Result) -> str:
 
 
 def changed_flags(result: Result, row: Row) -> list[tuple[str, str, str]]:
-    old, new = (Deployment(argv=argv).flags for argv in (result.run.info.baseline_argv, row.config.argv))
+    old, new = (
+        Deployment(argv=shareable_argv(argv)).flags for argv in (result.run.info.baseline_argv, row.config.argv)
+    )
     return [
         (name, _flag_value(old.get(name)), _flag_value(new.get(name)))
         for name in {**new, **old}
@@ -80,11 +91,18 @@ def _flag_value(value: str | bool | None) -> str:
     return value if isinstance(value, str) else "set" if value else "not set"
 
 
-def next_command(result: Result) -> list[str]:
-    """The words of the command that puts the result to use. None is needed where the study has to run again."""
-    name, settings = result.study.name, result.run.info.settings
+def next_step(result: Result, options: Sequence[str] = ()) -> str:
+    """`options` lead a command to the storage that the study is in."""
     if result.verdict == Verdict.UNFINISHED:
-        return []
+        return "run the same 'tuner optimize' again, which resumes the study."
+    if question := result.open_question:
+        minutes = math.ceil(min(max(question.settling_s, result.run.info.budget_s, 60), MAX_SUGGESTED_S) / 60)
+        return f"run the same 'tuner optimize' with --budget {minutes}m, which adds to this evidence."
+    return shlex.join([*_next_command(result), *options])
+
+
+def _next_command(result: Result) -> list[str]:
+    name, settings = result.study.name, result.run.info.settings
     if result.verdict != Verdict.IMPROVED:
         return ["tuner", "report", name, "--html", "report.html"]
     if not (source := settings.get("source")):
@@ -98,7 +116,7 @@ def warnings(result: Result) -> list[str]:
     """Those that ask for an action."""
     found = [note for note in result.notes if _IMPERATIVE.search(note)]
     proof = result.recommended.proof if result.recommended else None
-    if proof and proof.unchecked:
+    if proof and proof.unchecked and result.verdict == Verdict.IMPROVED:
         verify = shlex.join(["tuner", "verify", "--name", result.study.name])
         found = [note for note in found if note not in {one.message for one in proof.unchecked}]
         found.insert(0, f"For the recommended config, {wording.unchecked(proof.unchecked)} Run: {verify}")

@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -10,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.core.text import inert
-from tuner.deliver.report import summary, wording
+from tuner.deliver.report import excerpts, summary, wording
 from tuner.study.result import Result
 
 PIPED_WIDTH = 220  # a file or a pager gets one line for each row
@@ -52,10 +53,8 @@ def print_result(result: Result, *, in_full: bool = False, options: Sequence[str
         print_lines("")
         print_table(*wording.front_table(result, listed, brief=True), RESULT_WIDTH)
         _print_wrapped(wording.provenance(result, listed), style="dim")
-    if command := summary.next_command(result):
-        print_lines("", f"Next: {shlex.join([*command, *options])}")
-    else:
-        print_lines("", "Next: run the same 'tuner optimize' again, which resumes the study.")
+    _print_loads(result, listed, in_full=in_full)
+    print_lines("", f"Next: {summary.next_step(result, options)}")
     if in_full:
         _print_details(result)
         return
@@ -65,9 +64,19 @@ def print_result(result: Result, *, in_full: bool = False, options: Sequence[str
         print_lines(f"More: {shlex.join(['tuner', 'report', result.study.name, *options])}", style="dim")
 
 
+def _print_loads(result: Result, listed: Sequence[wording.ListedRow], *, in_full: bool) -> None:
+    """On one screen, only the pick and the user's config."""
+    marked = [replace(one, name=", ".join(one.marks)) for one in listed if {"recommended", "yours"} & set(one.marks)]
+    columns, rows = wording.load_table(result, listed if in_full else marked)
+    if rows:
+        print_lines("")
+        print_table(columns, rows, RESULT_WIDTH)
+        _print_wrapped(wording.LATENCIES, style="dim")
+
+
 def _print_details(result: Result) -> None:
     if row := result.recommended:
-        print_lines("", "The recommended config:", shlex.join(row.config.argv))
+        print_lines("", "The recommended config:", excerpts.flags_line(row.config.argv))
         _print_wrapped(*wording.particulars(row))
     if rows := wording.unconfirmed_rows(result):
         print_lines("")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tuner.core.records import Knobs, Outcome
+from tuner.core.records import ONE_USER, Knobs, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deliver.report.excerpts import HARMLESS, shareable
+from tuner.prove.figures import Figures, Percentiles
 from tuner.prove.proof import Check, Unchecked
 from tuner.setup.progress import label
 from tuner.store.run import Run
@@ -19,6 +20,9 @@ from tuner.study.result import Result, Row
 COLUMNS = ("#", "Config", "Speed-up", "Decode t/s", "Prefill t/s", "Accepted", "Context", "KV cache", "Peak MiB")
 HELD = ("#", "Config", "Context", "KV cache", "Peak MiB")
 BRIEF = ("#", "Config", "Speed-up", "Decode t/s", "Context", "KV cache", "Peak MiB")
+BRIEF_UNDER_LOAD = ("#", "Config", "Speed-up", "Total t/s", "User t/s", "Context", "KV cache", "Peak MiB")
+LOAD_COLUMNS = ("Config", "Load", "Total t/s", "User t/s", "TTFT ms", "TPOT ms", "Goodput /s")
+LATENCIES = "TTFT: time to first token, queueing included. TPOT: time per later token. Both are p50 / p90."
 UNCONFIRMED = (
     "These configs offer more context, a more precise cache or less memory. They ran once in the search, and their "
     "speed was not confirmed."
@@ -48,6 +52,7 @@ OUTCOMES = {
     Outcome.WRONG_MODEL: "could not load a model",
     Outcome.NOT_IN_EFFECT: "had a flag ignored",
     Outcome.BAD_OUTPUT: "gave bad output",
+    Outcome.OVERLOADED: "could not carry the load",
     Outcome.INTERRUPTED: "got interrupted",
 }
 KNOB_NAMES = {
@@ -66,6 +71,9 @@ KNOB_NAMES = {
     "kv_type": "KV cache type",
     "threads": "Threads",
     "placement": "Placement",
+    "parallel": "Slots",
+    "kv_unified": "Unified KV cache",
+    "cache_ram": "Prompt cache, MiB",
 }
 EFFECTS = (
     "The ratio is the speed with the best value over that with the worst. Types of speculation are compared by their "
@@ -124,7 +132,7 @@ def subject(result: Result) -> str:
 
 
 def verdict(result: Result) -> str:
-    return str(result.verdict)
+    return "undecided" if result.verdict == Verdict.KEEP_CURRENT and not result.settled else str(result.verdict)
 
 
 def add_back(names: Sequence[str]) -> str:
@@ -132,9 +140,9 @@ def add_back(names: Sequence[str]) -> str:
 
 
 def listed(result: Result) -> list[ListedRow]:
-    """The front, numbered for --row, and under it the user's config and no speculation where they are not on it."""
+    """The front, numbered for --row, and under it the user's config, an undecided one and no speculation."""
     numbered = [(str(number), row) for number, row in enumerate(result.front, 1)]
-    for row in (result.baseline, result.no_speculation):
+    for row in (result.baseline, result.undecided, result.no_speculation):
         if row and all(row.config != other.config for _, other in numbered):
             numbered.append(("", row))
     return [_listed(result, number, row) for number, row in numbered]
@@ -146,7 +154,7 @@ def listed_unconfirmed(result: Result) -> list[ListedRow]:
 
 
 def _listed(result: Result, number: str, row: Row) -> ListedRow:
-    roles = {"recommended": result.recommended, "yours": result.baseline}
+    roles = {"recommended": result.recommended, "yours": result.baseline, "undecided": result.undecided}
     marks = tuple(mark for mark, other in roles.items() if other and other.config == row.config)
     name = _marked(label(row.config.knobs, result.own_knobs), marks)
     return ListedRow(number, f"{number}. {name}" if number else name, row, marks)
@@ -160,7 +168,8 @@ def front_table(
     result: Result, rows: Sequence[ListedRow], *, brief: bool = False
 ) -> tuple[Sequence[str], list[list[str]]]:
     """Its columns and its cells."""
-    columns, own = BRIEF if brief else COLUMNS, result.own_knobs
+    own = result.own_knobs
+    columns = COLUMNS if not brief else BRIEF if result.run.info.load == ONE_USER else BRIEF_UNDER_LOAD
     table = []
     for one, memory_mib in zip(rows, peak_memories_mib(rows), strict=True):
         figures = one.row.figures
@@ -169,9 +178,44 @@ def front_table(
         named["Peak MiB"] = f"{memory_mib:,.0f}" if memory_mib else ""
         if brief:
             named["Decode t/s"] = figure(figures.decode_tokens_per_s.value)
+            named["Total t/s"] = figure(figures.output_tokens_per_s.value)
+            named["User t/s"] = figure(figures.user_tokens_per_s.value)
             named["KV cache"] = str(one.row.config.knobs["kv_type"])
         table.append([named[column] for column in columns])
     return columns, table
+
+
+def load_table(result: Result, rows: Sequence[ListedRow]) -> tuple[Sequence[str], list[tuple[str, ...]]]:
+    """Each row at each load that it served. Empty where all that was measured is one user, without a limit."""
+    columns = LOAD_COLUMNS if result.run.info.slos else LOAD_COLUMNS[:-1]
+    if not result.run.info.slos and all(load == ONE_USER for one in rows for load in one.row.by_load):
+        return columns, []
+    return columns, [
+        (
+            *(one.name, str(at.load), figure(at.output_tokens_per_s.value), figure(at.user_tokens_per_s.value)),
+            *(percentiles(at.ttft_ms), percentiles(at.tpot_ms), f"{at.goodput_requests_per_s or 0:.2f}"),
+        )[: len(columns)]
+        for one in rows
+        for at in by_load(one.row)
+    ]
+
+
+def by_load(row: Row) -> list[Figures]:
+    """The lightest load first."""
+    return sorted(
+        row.by_load.values(), key=lambda at: (at.load != ONE_USER, at.load.concurrency or 0, at.load.request_rate or 0)
+    )
+
+
+def percentiles(ms: Percentiles) -> str:
+    return f"{figure(ms.p50)} / {figure(ms.p90)}"
+
+
+def rereading(row: Row) -> str:
+    if not (again := row.figures.rereading):
+        return ""
+    cause = f" The main cause: {again.cause}." if again.cause else ""
+    return f"{again.share:.0%} of prompt tokens were read again, at {again.seconds_per_request:.2f} s a request.{cause}"
 
 
 def peak_memories_mib(rows: Sequence[ListedRow]) -> list[float]:
@@ -196,12 +240,13 @@ def provenance(result: Result, rows: Sequence[ListedRow]) -> str:
         source = "Replayed from recorded replies that the search never saw; nothing was launched."
     else:
         source = "Confirmed on fresh launches, with prompts that the search never saw."
-    unfilled = " *Not tested with the context full, so all memory is as the workload used it."
+    unfilled = " *Not tested with a full context; every peak shown is that on the workload."
     return f"{source} Intervals are 95%." + unfilled * (not all(is_filled(one.row) for one in rows))
 
 
 def knob(name: str, speculation: str) -> str:
-    return f"{KNOB_NAMES.get(name, name)} ({speculation})" if speculation else KNOB_NAMES.get(name, name)
+    title = KNOB_NAMES.get(name) or name.replace("_", " ").capitalize()
+    return f"{title} ({speculation})" if speculation else title
 
 
 def quality_rows(result: Result) -> list[tuple[str, ...]]:
@@ -258,6 +303,7 @@ def particulars(row: Row) -> list[str]:
         f"{figures.first_token_s.value:.2f} s{energy}. "
         f"That is from {many(figures.replies, 'reply', 'replies')} in {many(figures.launches, 'launch', 'launches')}."
     ]
+    lines += filter(None, [rereading(row)])
     if row.speedup:
         again = row.speedup.rerun
         lines.append(f"A rerun of this size should show between {again.low:.2f}× and {again.high:.2f}×.")
