@@ -89,15 +89,11 @@ def apply(
     for note in notes:
         say(note)
     if change.by_hand:
-        say(f"No edit of {path} could be proved to give these flags, so nothing is written. Change by hand:")
+        say(f"No safe edit of {path} gives these flags, so nothing is written. Change these by hand:")
         say("\n".join(f"  {line}" for line in change.by_hand))
         raise typer.Exit(BAD_NEWS)
     if not edited:
         say("These flags are in effect already; there is nothing to change.")
         return
-    say(
-        "\n".join(
-            ["Read again with this edit, it differs in these flags alone:", *(f"  {line}" for line in change.summary)]
-        )
-    )
+    say("\n".join(["With this edit, only these flags change:", *(f"  {line}" for line in change.summary)]))
     say(f"Wrote {', '.join(edited)}." if write else "Nothing is written yet. Add --write to make the edit.")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tuner.deliver.nightly.wording import Entry
 
 
-class Schedule(StrEnum):
+class Scheduler(StrEnum):
     CRONJOB = "cronjob"
     SYSTEMD = "systemd"
 
@@ -35,7 +35,7 @@ def nightly(
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML.", metavar="FILE")] = None,
     markdown: Annotated[Path | None, typer.Option(help="Write Markdown for a pull request.", metavar="FILE")] = None,
     prometheus: Annotated[Path | None, typer.Option(help="Write Prometheus metrics.", metavar="FILE")] = None,
-    emit: Annotated[Schedule | None, typer.Option(help="Run nothing: print a schedule for this command.")] = None,
+    emit: Annotated[Scheduler | None, typer.Option(help="Run nothing: print a schedule for this command.")] = None,
     at: Annotated[str, typer.Option(help="The schedule's time of day.", metavar="HH:MM")] = "03:00",
     tuner_image: Annotated[
         str, typer.Option(help="The CronJob's image, built from the Dockerfile.", metavar="IMAGE")
@@ -46,7 +46,7 @@ def nightly(
     """Measure the deployed config again, and tell a regression from a noisy night."""
     named: Sequence[str | None] = studies or [None]
     if name and len(named) > 1:
-        raise BadInput("--name is one study's, and several are given.", "Put a name into each study's file.")
+        raise BadInput("--name names one study, and several are given.", "Put a name into each study's file.")
     if emit:
         if accept:
             raise BadInput("A schedule with --accept would never report a regression.", "Leave --accept out.")
@@ -95,13 +95,13 @@ def _watch(context: typer.Context, study: str | None, *, shown: bool) -> "Entry"
     return watched
 
 
-def _emit(context: typer.Context, studies: Sequence[str | None], kind: Schedule) -> None:
+def _emit(context: typer.Context, studies: Sequence[str | None], kind: Scheduler) -> None:
     from tuner.core import paths
     from tuner.deliver.nightly import schedule
 
     given = context.params
     subjects = [subject_from(context, study) for study in studies]
-    if kind == Schedule.CRONJOB:
+    if kind == Scheduler.CRONJOB:
         flags = ["--no-search"] * given["no_search"]
         return deliver({STDOUT: schedule.cronjob(subjects, flags, given["tuner_image"], given["at"])})
     command = [sys.executable, "-m", "tuner", "nightly", *filter(None, studies), *_as_typed(context), "--yes"]

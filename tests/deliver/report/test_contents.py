@@ -9,7 +9,7 @@ from tuner import api
 from tuner.core.records import Load, Outcome
 from tuner.deliver.report.csv import render_csv
 from tuner.deliver.report.document import study_document
-from tuner.deliver.report.effects import Tried, by_draft_length, effects, searched
+from tuner.deliver.report.effects import TrialSpeed, by_draft_length, effects, searched
 from tuner.deliver.report.excerpts import excerpt
 from tuner.deliver.report.html import render_page
 from tuner.deliver.report.markdown import render_markdown
@@ -37,7 +37,9 @@ def test_the_knobs_that_made_the_speeds_are_found_in_their_order(made_up):
 
 
 def test_knobs_that_only_moved_together_share_their_effect():
-    tried = [Tried({"speculation": "none", "batch": size, "ubatch": size}, gain) for size, gain in ((1, 1), (2, 4))]
+    tried = [
+        TrialSpeed({"speculation": "none", "batch": size, "ubatch": size}, gain) for size, gain in ((1, 1), (2, 4))
+    ]
     assert [effect.ratio for effect in effects(tried)] == pytest.approx([2, 2], abs=0.05)
 
 
@@ -94,7 +96,7 @@ def test_an_unfinished_studys_front_keeps_the_quickest_at_each_context(made_up):
 
 def test_the_type_of_the_fastest_trial_is_never_called_the_worst():
     gains = {"ngram-mod": (1.5, 0.5, 0.5, 0.6), "mtp": (1.2, 1.1), "none": (1,)}
-    tried = [Tried({"speculation": name}, gain) for name, its in gains.items() for gain in its]
+    tried = [TrialSpeed({"speculation": name}, gain) for name, its in gains.items() for gain in its]
     assert [(one.best, one.worst, one.ratio) for one in effects(tried)] == [("ngram-mod", "none", pytest.approx(1.5))]
 
 

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from tuner.deliver.export.exported import Exported, Measured
+from tuner.deliver.export.exported import Exported, MeasuredRow
 from tuner.deliver.export.header import header
 from tuner.deliver.report.document import config_document, traffic_document
 
@@ -26,7 +26,7 @@ def render(exported: Exported) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
-def _where_and_when(measured: Measured) -> dict[str, Any]:
+def _where_and_when(measured: MeasuredRow) -> dict[str, Any]:
     result, run = measured.result, measured.result.run
     return {
         "study": result.study.name,

@@ -18,7 +18,7 @@ _ADAPTERS = ("--lora", "--control-vector")  # each takes a list, and in its -sca
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredRow:
     result: Result
     row: Row
 
@@ -32,7 +32,7 @@ class Exported:
     directory: str  # where relative paths start
     mounts: Mapping[str, str]  # container path to host path
     left_out: tuple[str, ...]  # by name: what the user has to add back
-    measured: Measured | None = None
+    measured: MeasuredRow | None = None
 
     @cached_property
     def command(self) -> Command:
@@ -84,7 +84,7 @@ def of_row(result: Result, chosen: Row) -> Exported:
         directory=info.directory,
         mounts=info.mounts,
         left_out=tuple(sorted({*info.left_out, *secret, *(info.env.keys() - env.keys())})),
-        measured=Measured(result, chosen),
+        measured=MeasuredRow(result, chosen),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 
 from tuner.core.text import inert
-from tuner.deliver.export.exported import Exported, Measured
+from tuner.deliver.export.exported import Exported, MeasuredRow
 from tuner.deliver.report import wording
 
 
@@ -22,7 +22,7 @@ def comments(lines: Iterable[str]) -> str:
     return "".join(f"# {inert(' '.join(line.split()))}\n" for line in lines)
 
 
-def _measured(measured: Measured) -> list[str]:
+def _measured(measured: MeasuredRow) -> list[str]:
     result, row = measured.result, measured.row
     figures = row.figures
     lines = [

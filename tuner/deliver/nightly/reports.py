@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.deliver.nightly import wording
 from tuner.deliver.nightly.wording import Entry, NotRun
-from tuner.deliver.report.bench import load_document
+from tuner.deliver.report.document import traffic_document
 from tuner.deliver.report.excerpts import shareable
 from tuner.deliver.report.markdown import code, table, text
 from tuner.deliver.report.terminal import print_lines, print_table
@@ -62,5 +62,5 @@ def _document(entry: Entry) -> dict[str, Any]:
     if isinstance(entry, NotRun):
         return {"study": entry.study, "status": "error", "error": str(entry.error)}
     night = entry.night.model_dump(mode="json", exclude={"run_id", "watched", "sizing", "program", "image"})
-    night["load"] = load_document(entry.night.load)
+    night["load"] = traffic_document(entry.night.load)
     return {"study": entry.study, "gpu": {"name": entry.card.name}, "engine": entry.night.engine, **night}

@@ -4,9 +4,9 @@ import shlex
 from dataclasses import asdict, fields
 from typing import Any
 
-from tuner.core.records import ONE_USER, Load
+from tuner.core.records import ONE_USER
 from tuner.deliver.report import wording
-from tuner.deliver.report.document import config_document
+from tuner.deliver.report.document import config_document, traffic_document
 from tuner.deliver.report.terminal import print_lines, print_table
 from tuner.prove.figures import Figures
 from tuner.study.bench import Assessment, Measured
@@ -18,7 +18,7 @@ def assessment_document(assessment: Assessment) -> dict[str, Any]:
         "study": assessment.study,
         "gpu": {"name": assessment.card.name},
         "engine": assessment.own.engine,
-        "load": load_document(assessment.load),
+        "load": traffic_document(assessment.load),
         "config": measured_document(assessment.own),
         "findings": [asdict(finding) for finding in assessment.findings],
         "unchecked": [asdict(one) for one in assessment.unchecked],
@@ -34,10 +34,6 @@ def assessment_document(assessment: Assessment) -> dict[str, Any]:
         document |= {"against": measured_document(other), "against_engine": other.engine}
         document |= {name: asdict(ratio) if ratio else None for name, ratio in ratios.items()}
     return document
-
-
-def load_document(load: Load) -> dict[str, Any]:
-    return {"concurrency": load.concurrency, "request_rate": load.request_rate}
 
 
 def measured_document(measured: Measured) -> dict[str, Any]:

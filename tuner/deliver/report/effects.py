@@ -18,15 +18,15 @@ DRAFT_LENGTHS = ("draft_max", "ngram_draft_max")
 
 
 @dataclass(frozen=True)
-class Tried:
+class TrialSpeed:
     knobs: Knobs
     speedup: float  # over the reference, on the prompts that both answered
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchSpeeds:
     reference: str  # in words
-    tried: tuple[Tried, ...]
+    tried: tuple[TrialSpeed, ...]
     stride: int  # one trial in this many is among them
 
 
@@ -40,7 +40,7 @@ class Effect:
     trials: int
 
 
-def searched(result: Result) -> Search:
+def searched(result: Result) -> SearchSpeeds:
     """The trials on the study's latest build, those that were stopped early as too slow included.
 
     Machines drift, so a trial is compared only with a reference that was timed in the same run.
@@ -58,11 +58,11 @@ def searched(result: Result) -> Search:
     pairs = [(launch, references[run_id]) for run_id, launch in trials if run_id in references]
     stride = max(math.ceil(len(pairs) / MAX_TRIALS), 1)
     gains = ((launch, speedup(launch, reference)) for launch, reference in pairs[::stride])
-    tried = tuple(Tried(launch.config.knobs, gain) for launch, gain in gains if gain)
-    return Search("your config" if has_own else "the first config that ran", tried, stride)
+    tried = tuple(TrialSpeed(launch.config.knobs, gain) for launch, gain in gains if gain)
+    return SearchSpeeds("your config" if has_own else "the first config that ran", tried, stride)
 
 
-def by_draft_length(tried: Sequence[Tried]) -> dict[str, dict[int, list[float]]]:
+def by_draft_length(tried: Sequence[TrialSpeed]) -> dict[str, dict[int, list[float]]]:
     """For each type of speculation, the speed-ups at each draft length. A chain goes by its model drafter's length."""
     curves: dict[str, dict[int, list[float]]] = {}
     for one in tried:
@@ -71,7 +71,7 @@ def by_draft_length(tried: Sequence[Tried]) -> dict[str, dict[int, list[float]]]
     return {name: dict(sorted(curve.items())) for name, curve in curves.items()}
 
 
-def effects(tried: Sequence[Tried]) -> list[Effect]:
+def effects(tried: Sequence[TrialSpeed]) -> list[Effect]:
     """One additive model of log speed, with a term for each value of each knob; the largest effect first.
 
     Context is left out: it is solved from the other knobs, so it would take their credit. So is an effect that the

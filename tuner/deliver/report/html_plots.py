@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tuner.core.records import ONE_USER, Knobs
 from tuner.deliver.report import plot, wording
-from tuner.deliver.report.effects import Search, by_draft_length
+from tuner.deliver.report.effects import SearchSpeeds, by_draft_length
 from tuner.deliver.report.plot import Line, Mark, Plot
 from tuner.deliver.report.wording import ListedRow
 from tuner.study.nightly import Night, Status
@@ -82,7 +82,7 @@ def _caption(knobs: Knobs) -> str:
     return f"{'no speculation' if knobs['speculation'] == 'none' else knobs['speculation']}, {knobs['kv_type']}"
 
 
-def draft_plot(search: Search) -> Plot | None:
+def draft_plot(search: SearchSpeeds) -> Plot | None:
     curves = by_draft_length(search.tried)
     if not curves:
         return None
