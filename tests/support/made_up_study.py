@@ -26,9 +26,8 @@ def config(draft=0, kv_type="f16", ubatch=512, threads=8):
     knobs = {"speculation": "mtp", "draft_max": draft} if draft else {"speculation": "none"}
     knobs |= {"ubatch": ubatch, "kv_type": kv_type, "context": KV_CONTEXT[kv_type], "threads": threads}
     flags = f"-m /models/qwen.gguf -c {knobs['context']} -np 1 -ub {ubatch} -t {threads} -ctk {kv_type} -ctv {kv_type}"
-    return Config(
-        tuple((flags + (f" --spec-type draft-mtp --spec-draft-n-max {draft}" if draft else "")).split()), knobs
-    )
+    argv = (flags + (f" --spec-type draft-mtp --spec-draft-n-max {draft}" if draft else "")).split()
+    return Config(tuple(argv), knobs, files={"model": argv[1]})
 
 
 OWN, BEST, PLAIN, LONG = config(16), config(4), config(), config(4, "q4_0")
@@ -49,7 +48,7 @@ def launch(config, purpose=Purpose.SEARCH, round=0, requests=8):
         samples.append(Sample(f"{purpose}-{round}-{number}", "code", reply))
     peak_mib = 19_000 + 150 * draft + knobs["ubatch"] / 2 + knobs["context"] / 200
     facts = {"engine": ENGINE, "total_s": 30, "context_tokens": knobs["context"], "peak_memory_mib": peak_mib}
-    return Launch(config, purpose, tuple(samples), round=round, **facts)
+    return Launch(config, purpose, tuple(samples), round=round, peak_memory_by_device_mib={"CUDA0": peak_mib}, **facts)
 
 
 def under_load(launch, users):

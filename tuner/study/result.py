@@ -34,6 +34,8 @@ class Row:
     quality: Quality | None = None
     by_load: Mapping[Load, Figures] = field(default_factory=dict)  # every load that it served
     timed_memory_mib: float = 0  # the peak on the workload; that of `figures` includes the fill of the context
+    timed_memory_by_device_mib: Mapping[str, float] = field(default_factory=dict)
+    engine: str = ""
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,7 @@ def make_row(
     proof = conclusion.proof(config.argv)
     replies = [sample.reply for launch in arm for sample in launch.samples]
     deepest = max(reply.cached_tokens + reply.prompt_tokens + reply.output_tokens for reply in replies)
+    fullest = max(arm, key=lambda launch: launch.peak_memory_mib)
     row = Row(
         config=config,
         figures=figures(arm, peers, slos),
@@ -209,7 +212,9 @@ def make_row(
         confirmed=confirmed,
         speedup=paired(arm, own) if own and arm is not own else None,
         proved_context_tokens=deepest,
-        timed_memory_mib=max(launch.peak_memory_mib for launch in arm),
+        timed_memory_mib=fullest.peak_memory_mib,
+        timed_memory_by_device_mib=fullest.peak_memory_by_device_mib,
+        engine=arm[-1].engine,
         quality=conclusion.quality.get(str(config.knobs["kv_type"])),
     )
     return _with_proof(row, proof)

@@ -1,6 +1,7 @@
 """A study as JSON. Scripts rely on these keys: add to them, and rename none."""
 
 from dataclasses import asdict
+from pathlib import PureWindowsPath
 from typing import Any
 
 from tuner.core.history import Trial
@@ -48,9 +49,9 @@ def config_document(row: Row) -> dict[str, Any]:
         "argv": shareable_argv(row.config.argv),
         "knobs": dict(row.config.knobs),
         "engine": row.engine,
-        "model": row.model,
+        "model": PureWindowsPath(row.config.files.get("model", "")).name.removesuffix(".gguf") or None,
         **_figures(figures),
-        "peak_memory_by_device_mib": {name: round(mib) for name, mib in row.peak_memory_by_device_mib.items()},
+        "peak_memory_by_device_mib": _by_device(row),
         "by_load": [_figures(one) for one in row.by_load.values()],
         "speedup": _interval(row.speedup),
         "speedup_on_a_rerun": _interval(row.speedup and row.speedup.rerun),
@@ -59,6 +60,12 @@ def config_document(row: Row) -> dict[str, Any]:
         "at_depth": asdict(row.proof.depth) if row.proof and row.proof.depth else None,
         "kv_quality": row.quality and asdict(row.quality),
     }
+
+
+def _by_device(row: Row) -> dict[str, int]:
+    """A fill of the context is measured over all devices together, so it counts only where there is one."""
+    peaks = row.timed_memory_by_device_mib
+    return {name: round(mib if len(peaks) > 1 else row.figures.peak_memory_mib) for name, mib in peaks.items()}
 
 
 def _figures(figures: Figures) -> dict[str, Any]:

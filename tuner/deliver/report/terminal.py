@@ -42,13 +42,13 @@ def print_lines(*lines: str, style: str = "") -> None:
 
 def print_result(result: Result, *, in_full: bool = False, options: Sequence[str] = ()) -> None:
     """One screen, and with `in_full` all that it leaves out. `options` lead a further command to the same storage."""
-    _print_wrapped(f"{wording.subject(result)}; {result.run.engine}", "", style="dim")
+    _print_wrapped(f"{wording.subject(result)}; {result.run.engine}", style="dim")
     _print_wrapped(summary.headline(result), style="bold")
     if result.recommended and (changed := summary.changed_flags(result, result.recommended)):
         print_lines("")
         print_table(summary.FLAG_COLUMNS, changed, RESULT_WIDTH)
     if gain := summary.gain_over_no_speculation(result):
-        _print_wrapped("", gain)
+        _print_wrapped(gain)
     if listed := wording.listed(result):
         print_lines("")
         print_table(*wording.front_table(result, listed, brief=True), RESULT_WIDTH)

@@ -240,6 +240,9 @@ def provenance(result: Result, rows: Sequence[ListedRow]) -> str:
         source = "Replayed from recorded replies that the search never saw; nothing was launched."
     else:
         source = "Confirmed on fresh launches, with prompts that the search never saw."
+    if result.counted_replies and result.recommended:
+        timed = many(result.recommended.figures.replies, "reply", "replies")
+        source += f" Speeds rest on {timed} timed, and on {result.counted_replies:,} whose drafts were counted."
     unfilled = " *Not tested with a full context; every peak shown is that on the workload."
     return f"{source} Intervals are 95%." + unfilled * (not all(is_filled(one.row) for one in rows))
 
