@@ -40,12 +40,13 @@ def test_import_writes_a_workload_without_keys_and_reports_its_lengths(log, tmp_
 def test_import_keeps_a_logs_conversations_replies_and_load(tmp_path):
     records = [
         {"messages": [user(name), assistant("Done."), user("More.")][:count], "timestamp": 1.7e9 + count + place / 2}
-        | {"latency_ms": 1900, "response": {"choices": [{"message": assistant("Done.")}]}}
+        | {"latency_ms": "1900" if place else 1900, "response": {"choices": [{"message": assistant("Done.")}]}}
         for count in (1, 3)
         for place, name in enumerate(("Ann", "Bob"))
     ]
     (tmp_path / "log").write_text(lines(*records))
     assert "Load in the log: 2 users" in tuner("import", tmp_path / "log", "-o", tmp_path / "mine").stderr
+    assert (tmp_path / "mine").read_text().count('"duration_s": 1.9') == 4
     shown = json.loads(tuner("show", tmp_path / "mine", "--json").stdout)
     assert (shown["sessions"], shown["load"]) == (2, {"concurrency": 2, "request_rate": None})
     assert [(one["arrival_s"], one["reply"]) for one in shown["requests"]] == [(at, "Done.") for at in (0, 2, 0.5, 2.5)]

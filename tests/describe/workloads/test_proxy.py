@@ -78,6 +78,7 @@ def test_a_stream_passes_unchanged_as_it_comes_and_is_recorded_without_keys(prox
 
     def answer(request):
         seen.append((request.path, request.headers["Authorization"], request.body))
+        assert request.headers["Host"] == f"127.0.0.1:{request.server.server_port}"
         request.wfile.write(STREAM + chunk(FIRST))
         go_on.wait(WAIT_S * 2)
         request.wfile.write(chunk(LAST) + chunk(b""))
@@ -109,9 +110,21 @@ def test_errors_and_other_routes_pass_and_only_a_generation_is_recorded(proxied,
 
 @pytest.mark.parametrize("answer", [None, lambda request: None], ids=["down", "hangs up"])
 def test_an_upstream_that_does_not_answer_gives_a_plain_502(proxied, answer):
-    reply = proxied(answer).post(CHAT, json=BODY)
+    reply = proxied(answer).post(CHAT, json={"prompt": "a long history " * 500_000})
     assert reply.status_code == 502
     assert reply.json()["error"]["message"].startswith("The server at http://127.0.0.1:")
+
+
+def test_a_body_sent_in_chunks_after_an_interim_response_is_recorded(proxied, tmp_path):
+    def answer(request):
+        request.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        list(iter(request.rfile.readline, b"0\r\n"))
+        request.rfile.readline()
+        request.wfile.write(STREAM + chunk(FIRST + LAST) + chunk(b""))
+
+    reply = proxied(answer).post(CHAT, content=iter([b'{"prompt": ', b'"a"}']), headers={"Expect": "100-continue"})
+    assert reply.content == FIRST + LAST
+    assert [(line["messages"], line["reply"]) for line in recorded(tmp_path)] == [([user("a")], "Hallo")]
 
 
 def test_a_stream_that_breaks_off_breaks_off_for_the_client(proxied, tmp_path):
@@ -164,7 +177,9 @@ def test_a_recorder_that_stalls_or_fails_holds_up_no_request(proxied):
 
 
 def exchange(body=BODY, path=CHAT):
-    return Exchange(path, body if isinstance(body, bytes) else json.dumps(body).encode(), b"{}", "identity", 5, 1)
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(data)}\r\n\r\n"
+    return Exchange(head.encode() + data, whole(b"{}"), 5, 1)
 
 
 def test_what_cannot_be_recorded_is_counted_and_each_cause_said_once(tmp_path):

@@ -26,6 +26,7 @@ DURATIONS = {"duration_s": 1, "latency_s": 1, "duration_ms": 1000, "latency_ms":
 CHAT_ENDPOINT = re.compile(r"/(chat/completions|messages|responses)/?(\?|$)")
 # These take a chat request or an `input` too, and write nothing.
 _IDLE_ENDPOINT = re.compile(r"/(count_tokens|input_tokens|apply-template|embeddings?|moderations|speech)/?(\?|$)")
+_FIGURE = re.compile(r"\d{1,12}(\.\d+)?")  # some loggers write their numbers as text
 _MOMENT = TypeAdapter(datetime)  # ISO 8601, or seconds or milliseconds since 1970
 
 
@@ -82,9 +83,9 @@ def _entry(place: str, record: Any) -> Entry:
     if not body or not request:
         return Entry(place, None, remark="Entries skipped because they hold no prompt")
     start, end = _moment(facts, START_KEYS), _moment(facts, END_KEYS)
-    spans = [facts[key] / unit for key, unit in DURATIONS.items() if type(facts.get(key)) in (int, float)]
+    spans = [float(facts[key]) / unit for key, unit in DURATIONS.items() if _FIGURE.fullmatch(str(facts.get(key)))]
     spans += [] if start is None or end is None else [end - start]
-    duration_s = next((round(span, 3) for span in spans if 0 <= span < float("inf")), None)
+    duration_s = next((round(span, 3) for span in spans if span >= 0), None)
     request = replace(request, arrival_s=start, reply=_reply(facts) or request.reply)
     dropped = left_out(body)
     return Entry(place, request, duration_s, dropped and f"Requests that are measured without their {dropped}")

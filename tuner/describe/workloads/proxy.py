@@ -1,19 +1,21 @@
-"""A proxy on loopback that passes every request on unchanged, and hands a copy of each generation to a recorder."""
+"""A proxy on loopback that passes every request on unchanged, and hands a copy of each generation to a recorder.
+
+It relays bytes and rewrites only the heads, so that a token costs it next to nothing; the copies are parsed afterwards.
+Each connection carries one request, and so the end of a connection is the end of its exchange.
+"""
 
 import asyncio
 import json
 import re
 import socket
+import ssl
 import time
+from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
-import uvicorn
-from starlette.requests import ClientDisconnect
-from starlette.requests import Request as Incoming
-from starlette.types import Receive, Scope, Send
 
 from tuner.core.errors import BadInput, CannotRun
 from tuner.describe.workloads.recorder import Exchange
@@ -21,9 +23,11 @@ from tuner.describe.workloads.recorder import Exchange
 LOOPBACK = "127.0.0.1"
 CONNECT_S = 10  # the only time limit: a long prompt can take many minutes, and the client has its own patience
 FINISH_S = 5  # for replies that are under way when the proxy is told to stop
-GENERATING = re.compile(r"/(completions?|messages|responses|infill)/?$")
-# These describe one connection, and each side of a proxy has its own.
-HOP_HEADERS = {b"connection", b"keep-alive", b"proxy-authorization", b"te", b"transfer-encoding", b"upgrade"}
+STOP_POLL_S = 0.1
+READ_BYTES = 2**18
+END_OF_HEAD = b"\r\n\r\n"
+GENERATING = re.compile(rb"POST [^ ?]*/(completions?|messages|responses|infill)/?[ ?]")
+BROKEN = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
 
 
 def upstream_url(text: str, port: int) -> httpx.URL:
@@ -53,81 +57,101 @@ def listen(port: int) -> socket.socket:
 class Proxy:
     def __init__(self, upstream: httpx.URL, record: Callable[[Exchange], None]) -> None:
         self._upstream, self._record = upstream, record
-        # A bare transport adds no header, cookie or redirect. No connection is used twice: the server may have closed
-        # it meanwhile, and a generation cannot safely be sent again.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self._transport = httpx.AsyncHTTPTransport(limits=limits, verify=upstream.scheme == "https")
-        self._writer = ThreadPoolExecutor(1)  # no request waits for the disk
-        self._server = uvicorn.Server(
-            uvicorn.Config(
-                self._handle,
-                interface="asgi3",
-                lifespan="off",
-                ws="none",
-                log_level="critical",
-                server_header=False,
-                date_header=False,
-                proxy_headers=False,
-                timeout_graceful_shutdown=FINISH_S,
-            )
-        )
+        self._tls = ssl.create_default_context() if upstream.scheme == "https" else None
+        self._writer = ThreadPoolExecutor(1)  # no request waits for the parser or the disk
+        self._under_way: set[asyncio.Task[None]] = set()
+        self._is_stopping = False
 
     def serve(self, listener: socket.socket) -> None:
         """Until `stop`, and then until all is recorded."""
         with self._writer:
-            self._server.run([listener])
+            asyncio.run(self._serve(listener))
 
     def stop(self) -> None:
-        self._server.should_exit = True
+        self._is_stopping = True
 
-    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, listener: socket.socket) -> None:
+        server = await asyncio.start_server(self._accept, sock=listener)
+        while not self._is_stopping:
+            await asyncio.sleep(STOP_POLL_S)
+        server.close()
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=FINISH_S)
+
+    def _accept(self, from_client: StreamReader, to_client: StreamWriter) -> None:
+        task = asyncio.create_task(self._handle(from_client, to_client))
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
+        task.add_done_callback(lambda _: to_client.close())
+
+    async def _handle(self, from_client: StreamReader, to_client: StreamWriter) -> None:
+        with suppress(*BROKEN):
+            head = await from_client.readuntil(END_OF_HEAD)
+            if cause := await self._relay(head, from_client, to_client):
+                to_client.write(_bad_gateway(f"The server at {self._upstream} {cause}."))
+            to_client.write_eof()
+            async with asyncio.timeout(FINISH_S):  # closing on an unread request would reset the reply away
+                while await from_client.read(READ_BYTES):
+                    pass
+
+    async def _relay(self, head: bytes, from_client: StreamReader, to_client: StreamWriter) -> str:
+        """Why there is no response, if there is none."""
         arrival_s = time.time()
-        with suppress(ClientDisconnect):
-            body = await Incoming(scope, receive).body()
-            relay = asyncio.create_task(self._relay(scope, body, arrival_s, send))
-            gone = asyncio.ensure_future(receive())
-            try:
-                await asyncio.wait([relay, gone], return_when=asyncio.FIRST_COMPLETED)
-            finally:  # the server stops generating for a client that has left only if its connection closes too
-                gone.cancel()
-                relay.cancel()
-                await asyncio.gather(relay, return_exceptions=True)
-
-    async def _relay(self, scope: Scope, body: bytes, arrival_s: float, send: Send) -> None:
         try:
-            response = await self._transport.handle_async_request(self._forwarded(scope, body))
-        except httpx.TransportError as error:
-            await _bad_gateway(f"The server at {self._upstream} did not answer ({type(error).__name__}).", send)
-            return
-        is_kept = scope["method"] == "POST" and response.is_success and GENERATING.search(scope["path"])
-        chunks = []
+            async with asyncio.timeout(CONNECT_S):
+                port = self._upstream.port or (443 if self._tls else 80)
+                from_server, to_server = await asyncio.open_connection(self._upstream.host, port, ssl=self._tls)
+        except OSError as error:
+            return f"cannot be reached ({type(error).__name__})"
+        to_server.write(self._forwarded(head))
+        is_kept = bool(GENERATING.match(head))
+        request, response = [head], list[bytes]()
+        upward = asyncio.create_task(_pipe(from_client, to_server, request if is_kept else None))
+        # The server stops generating for a client that has left only if its own connection closes too.
+        upward.add_done_callback(lambda _: to_server.transport.abort())
         try:
-            headers = [(name, value) for name, value in response.headers.raw if name.lower() not in HOP_HEADERS]
-            await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
-            # If this breaks off, the reply is left unfinished, and the client's connection is cut likewise.
-            async for chunk in response.aiter_raw():
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                if is_kept:
-                    chunks.append(chunk)
-            await send({"type": "http.response.body"})
+            while not response:
+                answer = await from_server.readuntil(END_OF_HEAD)
+                is_final = not re.match(rb"\S+ 10[^1]", answer)  # as 100 Continue is not
+                to_client.write(_last_on_connection(answer) if is_final else answer)
+                response += [answer] if is_final else []
+            await _pipe(from_server, to_client, response if is_kept else None)
+        except BROKEN:
+            return "closed the connection without an answer"
         finally:
-            if is_kept:
-                encoding = response.headers.get("content-encoding", "identity")
-                times = round(arrival_s, 3), time.time() - arrival_s
-                self._writer.submit(self._record, Exchange(scope["path"], body, b"".join(chunks), encoding, *times))
-            await response.aclose()
+            if is_kept and response and re.match(rb"\S+ 2", response[0]):
+                exchange = Exchange(b"".join(request), b"".join(response), round(arrival_s, 3), time.time() - arrival_s)
+                self._writer.submit(self._record, exchange)
+            to_server.transport.abort()
+            upward.cancel()
+            await asyncio.wait([upward])
+        return ""
 
-    def _forwarded(self, scope: Scope, body: bytes) -> httpx.Request:
-        query = b"?" + scope["query_string"] if scope["query_string"] else b""
-        target = self._upstream.raw_path.rstrip(b"/") + scope["raw_path"] + query
-        headers = [header for header in scope["headers"] if header[0] not in (*HOP_HEADERS, b"host", b"expect")]
-        extensions = {"timeout": {"connect": CONNECT_S}, "target": target}
-        return httpx.Request(scope["method"], self._upstream, headers=headers, content=body, extensions=extensions)
+    def _forwarded(self, head: bytes) -> bytes:
+        method, _, rest = _last_on_connection(head).partition(b" ")
+        rest = re.sub(rb"(?i)\r\nhost:[^\r]*", lambda _: b"\r\nHost: " + self._upstream.netloc, rest)
+        return b"%b %b%b" % (method, self._upstream.raw_path.rstrip(b"/"), rest)
 
 
-async def _bad_gateway(message: str, send: Send) -> None:
+async def _pipe(source: StreamReader, sink: StreamWriter, copy: list[bytes] | None) -> None:
+    """Until either side closes. A reply that breaks off here breaks off for the client likewise."""
+    with suppress(OSError):
+        while data := await source.read(READ_BYTES):
+            sink.write(data)
+            if copy is not None:
+                copy.append(data)
+            await sink.drain()
+
+
+def _last_on_connection(head: bytes) -> bytes:
+    if re.search(rb"(?i)\r\nupgrade: *websocket", head):
+        return head
+    others = re.sub(rb"(?i)\r\n(connection|keep-alive|upgrade):[^\r]*", b"", head.removesuffix(END_OF_HEAD))
+    return others + b"\r\nConnection: close" + END_OF_HEAD
+
+
+def _bad_gateway(message: str) -> bytes:
     """In the shape of the server's own errors, which clients know how to show."""
     body = json.dumps({"error": {"code": 502, "message": message, "type": "bad_gateway"}}).encode()
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": 502, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+    head = b"HTTP/1.1 502 Bad Gateway\r\nContent-Type: application/json\r\nContent-Length: %d" % len(body)
+    return _last_on_connection(head) + body

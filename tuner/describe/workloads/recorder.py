@@ -3,9 +3,11 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import h11
 import httpx
 
 from tuner.core.errors import BadInput
@@ -15,12 +17,10 @@ from tuner.describe.workloads.entries import CHAT_ENDPOINT, entries, line_of
 
 @dataclass(frozen=True)
 class Exchange:
-    """A request that the server accepted. It has no place for the request's headers or its query."""
+    """A request that the server accepted and its response, as they went over the wire."""
 
-    path: str
-    body: bytes
-    response: bytes
-    response_encoding: str
+    request: bytes = field(repr=False)
+    response: bytes = field(repr=False)
     arrival_s: float
     duration_s: float
 
@@ -62,15 +62,35 @@ class Recorder:
 
 
 def _line(exchange: Exchange) -> bytes:
-    if not CHAT_ENDPOINT.search(exchange.path):
+    """Of the request's head only the path is looked at, and none of it is written."""
+    request, body = _message(h11.Connection(h11.SERVER), exchange.request)
+    path = request.target.partition(b"?")[0].decode()
+    if not CHAT_ENDPOINT.search(path):
         raise ValueError("A workload holds chat requests, and this one was a raw completion")
-    try:
-        encoding = {"content-encoding": exchange.response_encoding}
-        response = httpx.Response(200, headers=encoding, content=exchange.response).text
-    except httpx.DecodingError:
-        response = ""
-    record = {"path": exchange.path, "body": json.loads(exchange.body), "response": response}
+    record = {"path": path, "body": json.loads(body), "response": _response_text(exchange.response)}
     (entry,) = entries("", record | {"arrival_s": exchange.arrival_s, "duration_s": exchange.duration_s})
     if entry.request is None:
         raise ValueError(entry.remark.replace("Entries skipped", "Requests are skipped"))
     return json.dumps(line_of(entry.request, entry.duration_s), ensure_ascii=False).encode() + b"\n"
+
+
+def _response_text(data: bytes) -> str:
+    client = h11.Connection(h11.CLIENT)
+    client.send(h11.Request(method="POST", target="/", headers=[("Host", "upstream")]))
+    try:
+        response, body = _message(client, data)
+        return httpx.Response(200, headers=list(response.headers), content=body).text  # which unpacks gzip
+    except (ValueError, httpx.DecodingError):
+        return ""
+
+
+def _message(connection: h11.Connection, data: bytes) -> tuple[Any, bytes]:
+    """The head, and as much of the body as came."""
+    connection.receive_data(data)
+    try:
+        head, pieces = connection.next_event(), []
+        while isinstance(event := connection.next_event(), h11.Data):
+            pieces.append(event.data)
+    except h11.ProtocolError:
+        raise ValueError("It is not well-formed HTTP") from None  # the parser's own words would quote a header
+    return head, b"".join(pieces)
