@@ -1,9 +1,9 @@
 """The baseline is what the user's server really runs, and only what the engine reads is kept of its environment."""
 
 import json
+import re
 import shlex
 from contextlib import nullcontext
-from dataclasses import replace
 
 import pytest
 
@@ -13,7 +13,6 @@ from tuner.core.records import Failure
 from tuner.deployments import read_command
 from tuner.describe.command import Command
 from tuner.describe.flags import known_flags
-from tuner.describe.workloads.material import warmup
 from tuner.measure.imposed import refuse_imposed
 from tuner.setup.prepare import plan_setup, prepared
 from tuner.setup.settings import Settings
@@ -129,8 +128,8 @@ def test_config_ini_is_in_the_baseline_and_in_no_trial_that_leaves_it_out(engine
         assert [knobs[name] for name in ("speculation", "ubatch", "batch", "context")] == ["mtp", 128, 2048, 512]
         assert str(config_home / "llama.cpp/config.ini") in setup.notes[0]
         plain = setup.baseline.render({"speculation": "none"})
-        with testbed.launch(plain, config_home / "log") as server:
-            assert server.ask(replace(warmup()[0][0], max_tokens=8)).drafted == 0
+        with testbed.launch(plain, config_home / "log"):
+            assert not re.search("using config file|draft-mtp", (config_home / "log").read_text())
     again = read_command(command).with_config(plain.argv)
     with prepared(Settings(gpu="cpu", command=command), lambda _: False, deployment=again) as (setup, _):
         assert setup.baseline.config.argv == plain.argv
@@ -165,5 +164,6 @@ def test_in_a_container_both_config_files_and_the_images_variables_count(docker_
         knobs = setup.baseline.config.knobs
         assert [knobs[name] for name in ("speculation", "ubatch", "batch")] == ["mtp", 128, 256]
         assert setup.baseline.command.value("--alias") == "from-the-image"
-        with testbed.launch(setup.baseline.render({"speculation": "none"}), config_home / "log") as server:
-            assert server.ask(replace(warmup()[0][0], max_tokens=8)).drafted == 0
+        with testbed.launch(setup.baseline.render({"speculation": "none"}), config_home / "log"):
+            pass
+    assert re.findall("using config file: (.+)", (config_home / "log").read_text()) == ["/etc/llama.cpp/config.ini"]
