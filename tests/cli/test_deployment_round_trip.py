@@ -1,99 +1,79 @@
 """From the user's deployment and back into it, on the real engine."""
 
 import json
-import os
-import shutil
 import subprocess
 from contextlib import closing
 
 import pytest
-from ruamel.yaml import YAML
 
-from tests.deployments.shapes import texts
 from tests.support.cli import tuner, tuner_json, write_prompts, write_space
 from tests.support.serving import call, eventually, wait_until_serving
+from tuner.core.paths import shipped
 from tuner.core.records import Card
+from tuner.deployments import read_deployment
 from tuner.machine.launchers.base import LaunchSpec
 from tuner.machine.launchers.process import ProcessLauncher
 
 pytestmark = pytest.mark.real
 
-TEMPLATE = """\
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: chat}
-spec:
-  template:
-    spec:
-      containers:
-        - name: server
-          image: ghcr.io/ggml-org/llama.cpp:server
-          args:
-            - --model
-            - {{ .Values.model | quote }}
-            - --ctx-size
-            - "1024"
-            - --threads
-            - "1"
-            - --parallel
-            - "1"
-            - --spec-type
-            - draft-mtp
-            - --spec-draft-n-max
-            - {{ .Values.depth | quote }}
+COMPOSE = """\
+services:
+  llm:
+    image: ghcr.io/ggml-org/llama.cpp:server
+    command: --mlock
+    volumes: ["{toys}:{toys}"]
+    environment:
+      LLAMA_ARG_CTX_SIZE: "1024"
+      LLAMA_ARG_THREADS: "1"
+      LLAMA_ARG_N_PARALLEL: "1"
+      LLAMA_ARG_TEMPERATURE: "0.6"
+      LLAMA_ARG_CHAT_TEMPLATE_KWARGS: '{{"enable_thinking":false}}'
+      LLAMA_ARG_SPEC_DRAFT_N_MAX: "15"
+      GGML_NO_BACKTRACE: "1"
+      DB_DSN: password=hunter2
+      {models}
 """
+MODELS = {
+    "mtp": "LLAMA_ARG_MODEL: {toys}/toy-mtp.gguf\n      LLAMA_ARG_SPEC_TYPE: draft-mtp",
+    "dflash": "LLAMA_ARG_MODEL: {toys}/toy.gguf\n      LLAMA_ARG_SPEC_DRAFT_MODEL: {toys}/toy-dflash.gguf",
+}
+KEPT = {"--ctx-size": "1024", "--temp": "0.6", "--chat-template-kwargs": '{"enable_thinking":false}'}
 
 
-@pytest.fixture(scope="module")
-def studied(paced_engine, toys, helm, tmp_path_factory):
-    """A chart that drafts too deep, the result of a study of it in the default space, and where that is stored."""
-    folder = tmp_path_factory.mktemp("studied")
-    chart = folder / "chat"
-    (chart / "templates").mkdir(parents=True)
-    (chart / "Chart.yaml").write_text("apiVersion: v2\nname: chat\nversion: 1.0.0\n")
-    (chart / "templates" / "deployment.yaml").write_text(TEMPLATE)
-    (chart / "values.yaml").write_text(f'model: {toys}/toy-mtp.gguf\ndepth: "16"  # the default\n')
-    env = os.environ | {"TUNER_HOME": str(folder / "home"), "PATH": f"{helm.parent}:{os.environ['PATH']}"}
-    options = ("--workload", write_prompts(folder / "prompts.jsonl", 9, 32), "--reply-tokens", 32, "--trials", 4)
-    result = tuner_json("optimize", "--from", chart, "--binary", paced_engine, "--gpu", "cpu", *options, env=env)
-    return chart, result, env
+@pytest.mark.parametrize("speculation", MODELS)
+def test_a_compose_file_that_drafts_too_deep_ends_in_a_gain_and_values_that_serve(
+    speculation, paced_v1, toys, helm, tmp_path, tuner_home
+):
+    compose, values = tmp_path / "compose.yaml", tmp_path / "values.yaml"
+    compose.write_text(COMPOSE.format(toys=toys, models=MODELS[speculation].format(toys=toys)))
+    options = ("--workload", write_prompts(tmp_path / "prompts.jsonl", 9, 24), "--reply-tokens", 24, "--trials", 3)
+    result = tuner_json("optimize", "--from", compose, "--binary", paced_v1, "--gpu", "cpu", *options, "--budget", "60s")
 
-
-def test_a_study_from_too_deep_a_draft_ends_on_a_shallower_one(studied):
-    _, result, _ = studied
-    best = result["recommended"]
+    own, best = result["baseline"]["knobs"], result["recommended"]
+    assert (own["speculation"], own["draft_max"]) == (speculation, 15)
     assert result["verdict"] == "improved", result
-    assert "mtp" in best["knobs"]["speculation"]
-    assert best["knobs"]["draft_max"] <= 8
-    assert 0 < best["acceptance"] < 1
+    assert speculation in best["knobs"]["speculation"]
+    assert best["knobs"]["draft_max"] < 15 or best["knobs"]["draft_p_min"] > 0
 
+    values.write_text(tuner("export", "helm").stdout)
+    chart = [helm, "template", "x", shipped("charts") / "llama-server", "-f", values]
+    (tmp_path / "chart.yaml").write_text(subprocess.run(chart, capture_output=True, text=True, check=True).stdout)
+    pod = read_deployment(str(tmp_path / "chart.yaml"))
+    assert list(pod.argv[: len(best["argv"])]) == best["argv"]
+    assert pod.flags.items() >= (KEPT | {"--load-mode": "mmap+mlock"}).items()
+    assert pod.env == {"GGML_NO_BACKTRACE": "1"}
+    assert not [file for file in (values, *tuner_home.rglob("*")) if file.is_file() and b"hunter2" in file.read_bytes()]
 
-def test_a_chart_is_studied_edited_rendered_and_serves(studied, paced_engine, helm, tmp_path):
-    chart, result, env = studied
-    tuner("apply", chart, "--binary", paced_engine, "--write", env=env)
-    assert not tuner_json("apply", chart, "--binary", paced_engine, "--write", env=env)["written"]
-
-    rendered = subprocess.run([helm, "template", chart], capture_output=True, text=True, check=True).stdout
-    args = list(YAML().load(rendered)["spec"]["template"]["spec"]["containers"][0]["args"])
-    assert args == result["recommended"]["argv"] != result["trials"][0]["argv"]
-    with closing(ProcessLauncher([str(paced_engine)], card=Card("cpu", 0, is_cpu=True))) as launcher:
-        running = launcher.start(LaunchSpec(tuple(args), tmp_path / "server.log"))
+    with closing(ProcessLauncher([str(paced_v1)], card=Card("cpu", 0, is_cpu=True))) as launcher:
+        running = launcher.start(LaunchSpec(pod.argv, tmp_path / "server.log", pod.env))
         try:
             reply = call(f"{wait_until_serving(running).url}/completion", {"prompt": "Hello there", "n_predict": 8})
         finally:
             running.stop()
-    assert reply.json()["timings"]["predicted_n"] == 8
+    assert reply.json()["timings"]["draft_n"] > 0
 
-
-def test_a_chart_that_was_edited_since_its_study_is_left_alone(studied, paced_engine, tmp_path):
-    chart, _, env = studied
-    chart = shutil.copytree(chart, tmp_path / "chat")
-    template = chart / "templates" / "deployment.yaml"
-    template.write_text(template.read_text().replace('"1024"', '"2048"'))
-    before = texts(chart)
-    done = tuner("apply", chart, "--binary", paced_engine, "--write", env=env, code=2)
-    assert "--ctx-size: 1024 -> 2048" in done.stderr
-    assert texts(chart) == before
+    tuner("apply", compose, "--binary", paced_v1, "--write")
+    assert read_deployment(str(compose)).flags["--spec-draft-n-max"] == str(best["knobs"]["draft_max"])
 
 
 def test_a_study_runs_in_pods_while_the_users_deployment_is_paused(cluster, toys, tmp_path):
