@@ -47,7 +47,9 @@ def test_a_compose_file_that_drafts_too_deep_ends_in_a_gain_and_values_that_serv
     compose, values = tmp_path / "compose.yaml", tmp_path / "values.yaml"
     compose.write_text(COMPOSE.format(toys=toys, models=MODELS[speculation].format(toys=toys)))
     options = ("--workload", write_prompts(tmp_path / "prompts.jsonl", 9, 24), "--reply-tokens", 24, "--trials", 3)
-    result = tuner_json("optimize", "--from", compose, "--binary", paced_v1, "--gpu", "cpu", *options, "--budget", "60s")
+    result = tuner_json(
+        "optimize", "--from", compose, "--binary", paced_v1, "--gpu", "cpu", *options, "--budget", "60s"
+    )
 
     own, best = result["baseline"]["knobs"], result["recommended"]
     assert (own["speculation"], own["draft_max"]) == (speculation, 15)

@@ -3,11 +3,15 @@
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
+from tests.support.scripted import ScriptedEngine
 from tuner.core.errors import BadInput, CannotRun
 from tuner.machine.pause import paused, restore_paused
+from tuner.setup.prepare import prepared
+from tuner.setup.settings import Settings
 
 real = pytest.mark.real
 TUNER = """
@@ -117,3 +121,15 @@ def test_a_daemon_that_is_down_is_explained(tmp_path, monkeypatch):
 def test_other_targets_are_refused(target):
     with pytest.raises(BadInput, match="container:NAME or deployment/NAME"), paused(target):
         pass
+
+
+@real
+def test_a_server_that_is_started_again_ends_the_study_after_the_launch(serve, tmp_path):
+    container, engine = serve(), ScriptedEngine(tmp_path)
+    settings = Settings(command=engine.command("-c 512"), gpu="cpu", pause="container:chat")
+    with prepared(settings, lambda _: False) as (setup, testbed):
+        launch = partial(testbed.launch, setup.baseline.config, tmp_path / "log")
+        with launch():
+            pass
+        with pytest.raises(CannotRun, match="started container:chat again"), launch():
+            container.start()

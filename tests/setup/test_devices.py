@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.nvml_stand_in import Device, attach
 from tests.support.scripted import ScriptedEngine
 from tuner import api
 from tuner.core.errors import BadInput
@@ -28,6 +29,13 @@ from tuner.setup.settings import Settings
 def test_the_command_chooses_the_device(variables, flags, wanted, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert wanted_gpu(Settings(), read_command(f"{variables} llama-server -m m.gguf {flags}")) == wanted
+
+
+def test_among_unlike_cards_a_number_counts_only_in_the_order_of_the_bus(monkeypatch):
+    attach(monkeypatch, Device("NVIDIA GeForce RTX 3060", 12288, "GPU-a"), Device("NVIDIA H100 PCIe", 81559, "GPU-b"))
+    with pytest.raises(BadInput, match=r"--gpu 1 \(NVIDIA H100"):
+        wanted_gpu(Settings(), read_command("llama-server -m m.gguf -dev CUDA0"))
+    assert wanted_gpu(Settings(), read_command("CUDA_DEVICE_ORDER=PCI_BUS_ID llama-server -dev CUDA1")) == "1"
 
 
 def test_a_command_for_no_gpu_is_not_tuned_on_one():

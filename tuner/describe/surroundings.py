@@ -6,7 +6,7 @@ from tuner.core.documents import Document, load_document
 from tuner.core.paths import shipped
 
 
-class Surroundings(Document):
+class ServerSurroundings(Document):
     variables: tuple[str, ...]
     config_file: str
     ignored_key: str
@@ -16,5 +16,5 @@ class Surroundings(Document):
 
 
 @cache
-def surroundings() -> Surroundings:
-    return load_document(shipped("engines") / "shared" / "surroundings.yaml", Surroundings)
+def surroundings() -> ServerSurroundings:
+    return load_document(shipped("engines") / "shared" / "surroundings.yaml", ServerSurroundings)

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -41,6 +41,7 @@ class LiveTestbed(Testbed):
         *,
         env: Mapping[str, str] | None = None,
         imposed: Mapping[Flag, str] = {},
+        checks: Sequence[Callable[[], None]] = (),
         vram_limit_mib: float | None = None,
         headroom_mib: float = HEADROOM_MIB,
         hang_s: float = HANG_S,
@@ -57,6 +58,7 @@ class LiveTestbed(Testbed):
         self._engine = engine
         self._env = dict(env or {})
         self._imposed = imposed
+        self._checks = checks  # each raises if the launch that has just ended was disturbed
         self._hang_s = hang_s
         self._clock = clock or Clock()
         self._poll_s = poll_s
@@ -80,6 +82,8 @@ class LiveTestbed(Testbed):
                         continue
                     raise
                 yield server
+                for check in self._checks:
+                    check()
                 return
 
     def _start(self, stack: ExitStack, config: Config, log_path: Path) -> LiveServer:

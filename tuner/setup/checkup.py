@@ -21,7 +21,7 @@ MIN_FREE_GIB = 1
 
 
 @dataclass(frozen=True)
-class Check:
+class Readiness:
     name: str
     ok: bool
     required: bool
@@ -29,7 +29,7 @@ class Check:
     remedy: str = ""
 
 
-def checkup(settings: Settings) -> Iterator[Check]:
+def checkup(settings: Settings) -> Iterator[Readiness]:
     yield _check("gpu", lambda: _gpu(settings), required=settings.gpu is not None)
     yield _check("engine", lambda: _engine(settings), required=True)
     yield _check("storage", lambda: _storage(settings), required=True)
@@ -38,11 +38,11 @@ def checkup(settings: Settings) -> Iterator[Check]:
     yield _check("helm", _helm, required=False)
 
 
-def _check(name: str, look: Callable[[], str], *, required: bool) -> Check:
+def _check(name: str, look: Callable[[], str], *, required: bool) -> Readiness:
     try:
-        return Check(name, True, required, look())
+        return Readiness(name, True, required, look())
     except TunerError as error:
-        return Check(name, False, required, error.cause, error.remedy)
+        return Readiness(name, False, required, error.cause, error.remedy)
 
 
 def _gpu(settings: Settings) -> str:

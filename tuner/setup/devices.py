@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from tuner.core.errors import BadInput
 from tuner.core.records import Card
 from tuner.deployments import Deployment
 from tuner.describe.command import Command
 from tuner.describe.flags import known_flags
+from tuner.machine.nvml import nvidia_gpus
 from tuner.setup.settings import Settings
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -31,10 +33,23 @@ def wanted_gpu(settings: Settings, deployment: Deployment) -> str | None:
         return CPU
     named = _ordinals(command, "--device")
     ordinal = named[main] if main < len(named) else main
-    if not (listed or ordinal):
+    if not (listed or ordinal or named):
         return None
     visible = (listed or os.environ.get(VISIBLE, "")).split(",")
-    return (visible[ordinal].strip() if ordinal < len(visible) else "") or str(ordinal)
+    chosen = (visible[ordinal].strip() if ordinal < len(visible) else "") or str(ordinal)
+    if chosen.isdigit() and not deployment.workload:
+        _refuse_unknown_order({**({} if deployment.image else os.environ), **deployment.env})
+    return chosen if listed or ordinal else None
+
+
+def _refuse_unknown_order(env: Mapping[str, str]) -> None:
+    """CUDA counts from the card that it thinks fastest, and NVML by the bus."""
+    gpus = [] if env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" else nvidia_gpus()
+    if len({gpu.card.name for gpu in gpus}) > 1:
+        raise BadInput(
+            "The command chooses its GPU by number, and CUDA may number unlike cards otherwise than nvidia-smi does.",
+            f"Name the card: {' or '.join(f'--gpu {gpu.index} ({gpu.card.name})' for gpu in gpus)}.",
+        )
 
 
 def naming_other_cards(command: Command, card: Card) -> set[str]:

@@ -131,10 +131,16 @@ def prepared(
         settings = settings.model_copy(update={"pause": None, "gpu": CPU if beside.is_cpu else beside.uuid})
     inputs = read_inputs(settings, deployment or read_source(settings))
     machine = settings.machine or ThisMachine()
+    checks = []
     with ExitStack() as stack:
+
+        def pause(namespace: str | None) -> None:
+            if settings.pause:
+                checks.append(stack.enter_context(paused(settings.pause, namespace)))
+
         for restored in restore_paused():
             say(f"Restored {restored}, which a killed tuner had paused.")
-        launcher, find_gpu = _pods(inputs, stack) if inputs.in_cluster else _here(inputs, consent, machine)
+        launcher, find_gpu = _pods(inputs, pause) if inputs.in_cluster else _here(inputs, consent, machine)
         stack.enter_context(closing(launcher))
         for orphan in launcher.remove_orphans():
             say(f"Stopped {orphan}, which a killed tuner had left running.")
@@ -154,14 +160,15 @@ def prepared(
         if not beside:
             stack.enter_context(machine.hold(gpu.card))
             stack.enter_context(card_claimed(store.database, gpu.card, machine.patience_s) if store else nullcontext())
-        if settings.pause and not inputs.in_cluster:
-            stack.enter_context(paused(settings.pause, settings.namespace))
+        if not inputs.in_cluster:
+            pause(settings.namespace)
         testbed = LiveTestbed(
             launcher,
             gpu,
             setup.baseline.engine,
             env=inputs.trial_env,
             imposed=inputs.imposed,
+            checks=checks,
             vram_limit_mib=settings.vram_limit,
             headroom_mib=settings.headroom_mib,
             hang_s=settings.hang_timeout,
@@ -195,13 +202,12 @@ def _fetch(downloads: Sequence[engines.Download], consent: Consent) -> None:
         fetch()
 
 
-def _pods(inputs: Inputs, stack: ExitStack) -> tuple[Launcher, Callable[[], Gpu]]:
+def _pods(inputs: Inputs, pause: Callable[[str], None]) -> tuple[Launcher, Callable[[], Gpu]]:
     """A pod has to read the card's identity, so the user's server is paused first, and orphans go before it."""
     from tuner.setup import in_cluster  # slow to import
 
     pods = in_cluster.pod_launcher(inputs.settings, inputs.deployment)
-    if inputs.settings.pause:
-        stack.enter_context(paused(inputs.settings.pause, pods.cluster.namespace))
+    pause(pods.cluster.namespace)
     return pods, lambda: in_cluster.pod_gpu(pods, inputs.settings.gpu)
 
 

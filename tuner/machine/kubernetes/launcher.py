@@ -12,7 +12,7 @@ from tuner.machine.gpu import Gpu
 from tuner.machine.kubernetes import orphans
 from tuner.machine.kubernetes.cluster import TIMEOUT_S, Cluster, Json, NotFound, Output
 from tuner.machine.kubernetes.files import open_in_pod
-from tuner.machine.kubernetes.meter import Meter, Sample
+from tuner.machine.kubernetes.meter import Meter, PodSample
 from tuner.machine.kubernetes.pod import Pod
 from tuner.machine.kubernetes.pod_gpu import PodGpu
 from tuner.machine.kubernetes.server import PodServer
@@ -20,7 +20,7 @@ from tuner.machine.kubernetes.status import Unschedulable, container_status
 from tuner.machine.kubernetes.template import (
     NAME_THE_PROGRAM,
     Errand,
-    Template,
+    PodTemplate,
     env_sources,
     inherited_env,
     manifest,
@@ -123,7 +123,7 @@ class KubernetesLauncher(Launcher):
                 trial.pod.remove()
 
     @cached_property
-    def _template(self) -> Template:
+    def _template(self) -> PodTemplate:
         """The workload's template, completed with what only the cluster knows."""
         given = self._given
         keys = {
@@ -193,6 +193,6 @@ class KubernetesLauncher(Launcher):
     def _running_trial(self) -> Meter | None:
         return next((trial for trial in self._trials if not trial.pod.finished.is_set()), None)
 
-    def _latest_sample(self) -> Sample | None:
+    def _latest_sample(self) -> PodSample | None:
         meters = (self._running_trial(), self._idle_meter)
         return next((meter.sample for meter in meters if meter and meter.sample), None)

@@ -35,7 +35,7 @@ class CardSample:
 
 
 @dataclass(frozen=True)
-class Sample:
+class PodSample:
     resident_mib: float  # of the container's processes
     host_total_mib: float
     host_available_mib: float
@@ -47,13 +47,13 @@ def sample_script(with_card: bool) -> str:
     return f"{_HOST}\n{_CARD if with_card else ''}\necho {_END}"
 
 
-def parse_sample(lines: Sequence[str]) -> Sample:
+def parse_sample(lines: Sequence[str]) -> PodSample:
     def mib(key: str) -> float:
         return sum(int(line.split()[1]) for line in lines if line.startswith(f"{key}:")) / 1024
 
     limit_mib = min([mib("MemTotal"), *(int(line) / 2**20 for line in lines if line.isdigit())])
     card = next(filter(None, map(_parse_card, lines)), None)
-    return Sample(mib("VmRSS"), mib("MemTotal"), mib("MemAvailable"), limit_mib, card)
+    return PodSample(mib("VmRSS"), mib("MemTotal"), mib("MemAvailable"), limit_mib, card)
 
 
 def _parse_card(line: str) -> CardSample | None:
@@ -70,7 +70,7 @@ class Meter:
 
     def __init__(self, pod: Pod, with_card: bool) -> None:
         self.pod, self._with_card = pod, with_card
-        self.sample: Sample | None = None
+        self.sample: PodSample | None = None
         threading.Thread(target=self._follow, name=f"meter {pod.name}", daemon=True).start()
 
     def _follow(self) -> None:

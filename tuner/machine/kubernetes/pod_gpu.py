@@ -7,7 +7,7 @@ from tuner.core.errors import CannotRun
 from tuner.core.records import Card
 from tuner.machine.gpu import Gpu, Reading, Tenant, throttle_cause
 from tuner.machine.kubernetes.files import Execute
-from tuner.machine.kubernetes.meter import Sample, parse_sample, sample_script
+from tuner.machine.kubernetes.meter import PodSample, parse_sample, sample_script
 from tuner.machine.profiles import find_profile
 
 # HAMi sets this variable, and then reports it as the card's size.
@@ -18,7 +18,7 @@ _LIST_SLICES = "nvidia-smi -L 2>&1 | grep 'UUID: MIG-'"
 class PodGpu(Gpu):
     """`latest` gives the running trial's sample, or else the last one that was taken with no trial running."""
 
-    def __init__(self, execute: Execute, latest: Callable[[], Sample | None], cpu: bool) -> None:
+    def __init__(self, execute: Execute, latest: Callable[[], PodSample | None], cpu: bool) -> None:
         output = execute(["sh", "-c", f"{_IDENTIFY}\n{'' if cpu else _LIST_SLICES}\n{sample_script(not cpu)}"])
         lines = output.stdout.decode(errors="replace").splitlines()
         self._latest, self._first = latest, parse_sample(lines)
@@ -48,7 +48,7 @@ class PodGpu(Gpu):
         return ()
 
 
-def reading(sample: Sample, card: Card) -> Reading:
+def reading(sample: PodSample, card: Card) -> Reading:
     seen = None if card.is_cpu else sample.card
     if seen and seen.used_mib is not None and seen.free_mib is not None:
         used_mib, free_mib = seen.used_mib, seen.free_mib

@@ -26,7 +26,7 @@ _CONTAINER_DROPS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycl
 
 
 @dataclass(frozen=True)
-class Template:
+class PodTemplate:
     namespace: str | None
     labels: Json  # without those that the workload's controller selects
     selected: Json  # those
@@ -39,7 +39,7 @@ class Template:
 
 def read_template(
     workload: Mapping[str, Any], container: str | None, program: Sequence[str] = (), image: str | None = None
-) -> Template:
+) -> PodTemplate:
     source = json.loads(json.dumps(workload, default=str))
     metadata, spec = source.get("metadata") or {}, source.get("spec") or {}
     template = source if source.get("kind") == "Pod" else spec.get("template") or {}
@@ -52,7 +52,7 @@ def read_template(
     selector = spec.get("selector") or {}
     keys = {*(selector.get("matchLabels") or ()), *(rule["key"] for rule in selector.get("matchExpressions") or ())}
     labels = _without(pod_metadata.get("labels"), keys | _CONTROLLER_LABELS)
-    return Template(
+    return PodTemplate(
         namespace=metadata.get("namespace"),
         labels=labels,
         selected=_without(pod_metadata.get("labels"), labels),
@@ -82,7 +82,7 @@ def _own_program(container: Json) -> tuple[str, ...]:
     return program
 
 
-def unselected_labels(template: Template, services: Iterable[Json]) -> Json:
+def unselected_labels(template: PodTemplate, services: Iterable[Json]) -> Json:
     """The labels with which a trial can be sent none of the user's traffic."""
     labels = (template.labels | template.selected).items()
     selectors = (service["spec"].get("selector") or {} for service in services)
@@ -124,7 +124,7 @@ class Errand:
     with_resources: bool = True  # false for a pod that must fit beside the user's own server
 
 
-def manifest(template: Template, errand: Errand, name: str, annotations: Json, node: str | None) -> Json:
+def manifest(template: PodTemplate, errand: Errand, name: str, annotations: Json, node: str | None) -> Json:
     """A Pod, or a Deployment of one. `template.container` must hold no `envFrom` any more."""
     pod, container = copy.deepcopy((template.pod, template.container))
     container |= {"command": list(map(_literal, errand.command)), "args": list(map(_literal, errand.args))}

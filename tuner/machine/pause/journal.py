@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -16,8 +16,17 @@ from tuner.machine.pause.pausable import Pausable, Pause
 
 
 @contextmanager
-def paused(target: str, namespace: str | None = None) -> Iterator[None]:
-    """`target` is `container:NAME` or `deployment/NAME`."""
+def paused(target: str, namespace: str | None = None) -> Iterator[Callable[[], None]]:
+    """`target` is `container:NAME` or `deployment/NAME`. Gives a check that it is still down."""
+
+    def check() -> None:
+        with _server(target, namespace) as server:
+            if server.look().replicas:
+                raise CannotRun(
+                    f"Something started {target} again, so it shares the GPU with the trials.",
+                    "Suspend what manages it, such as Flux or Argo CD, and run this again.",
+                )
+
     with _server(target, namespace) as server:
         pause = server.look()
     journal = _folder() / f"{hashlib.sha256(f'{pause.place} {pause.uid}'.encode()).hexdigest()[:16]}.json"
@@ -33,7 +42,7 @@ def paused(target: str, namespace: str | None = None) -> Iterator[None]:
                     draft.write_text(json.dumps(asdict(pause)))
                     draft.replace(journal)
                 server.take_down(pause)
-            yield
+            yield check
         finally:
             if journal.exists():  # ours, or that of a tuner that was killed
                 _restore(journal)
