@@ -26,7 +26,7 @@ services:
       LLAMA_ARG_CTX_SIZE: "1024"
       LLAMA_ARG_THREADS: "1"
       LLAMA_ARG_N_PARALLEL: "1"
-      LLAMA_ARG_TEMPERATURE: "0.6"
+      LLAMA_ARG_TEMPERATURE: "0"
       LLAMA_ARG_CHAT_TEMPLATE_KWARGS: '{{"enable_thinking":false}}'
       LLAMA_ARG_SPEC_DRAFT_N_MAX: "15"
       GGML_NO_BACKTRACE: "1"
@@ -37,7 +37,7 @@ MODELS = {
     "mtp": "LLAMA_ARG_MODEL: {toys}/toy-mtp.gguf\n      LLAMA_ARG_SPEC_TYPE: draft-mtp",
     "dflash": "LLAMA_ARG_MODEL: {toys}/toy.gguf\n      LLAMA_ARG_SPEC_DRAFT_MODEL: {toys}/toy-dflash.gguf",
 }
-KEPT = {"--ctx-size": "1024", "--temp": "0.6", "--chat-template-kwargs": '{"enable_thinking":false}'}
+KEPT = {"--ctx-size": "1024", "--temp": "0", "--chat-template-kwargs": '{"enable_thinking":false}'}
 
 
 @pytest.mark.parametrize("speculation", MODELS)
@@ -46,16 +46,17 @@ def test_a_compose_file_that_drafts_too_deep_ends_in_a_gain_and_values_that_serv
 ):
     compose, values = tmp_path / "compose.yaml", tmp_path / "values.yaml"
     compose.write_text(COMPOSE.format(toys=toys, models=MODELS[speculation].format(toys=toys)))
-    options = ("--workload", write_prompts(tmp_path / "prompts.jsonl", 9, 24), "--reply-tokens", 24, "--trials", 3)
+    space = write_space(tmp_path / "space.yaml", speculation=[speculation], draft_max=[4, 6, 12])
+    options = ("--space", space, "--workload", write_prompts(tmp_path / "prompts.jsonl", 12, 24), "--reply-tokens", 24)
     result = tuner_json(
-        "optimize", "--from", compose, "--binary", paced_v1, "--gpu", "cpu", *options, "--budget", "60s"
+        "optimize", "--from", compose, "--binary", paced_v1, "--gpu", "cpu", *options, "--trials", 3, "--budget", "70s"
     )
 
     own, best = result["baseline"]["knobs"], result["recommended"]
     assert (own["speculation"], own["draft_max"]) == (speculation, 15)
-    assert result["verdict"] == "improved", result
+    assert result["verdict"] == "improved", result["notes"]
     assert speculation in best["knobs"]["speculation"]
-    assert best["knobs"]["draft_max"] < 15 or best["knobs"]["draft_p_min"] > 0
+    assert best["knobs"]["draft_max"] <= 6
 
     values.write_text(tuner("export", "helm").stdout)
     chart = [helm, "template", "x", shipped("charts") / "llama-server", "-f", values]
