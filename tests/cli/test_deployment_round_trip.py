@@ -75,8 +75,13 @@ def test_a_compose_file_that_drafts_too_deep_ends_in_a_gain_and_values_that_serv
             running.stop()
     assert reply.json()["timings"]["draft_n"] > 0
 
-    tuner("apply", compose, "--binary", paced_v1, "--write")
+    apply = ("apply", compose, "--binary", paced_v1, "--write")
+    assert [bool(tuner_json(*apply)["written"]) for _ in range(2)] == [True, False]
     assert read_deployment(str(compose)).flags["--spec-draft-n-max"] == str(best["knobs"]["draft_max"])
+    edited = compose.read_text().replace('"1024"', '"2048"')
+    compose.write_text(edited)
+    assert "--ctx-size: 1024 -> 2048" in tuner(*apply, code=2).stderr
+    assert compose.read_text() == edited
 
 
 def test_a_study_runs_in_pods_while_the_users_deployment_is_paused(cluster, toys, tmp_path):
