@@ -1,6 +1,6 @@
 import pytest
 
-from tuner.prove.drift import Comparison, judge
+from tuner.prove.drift import TokenComparison, judge
 
 
 @pytest.mark.parametrize(
@@ -14,9 +14,9 @@ from tuner.prove.drift import Comparison, judge
     ids=["near ties", "beyond rounding", "an engine that rounds coarsely", "one odd token"],
 )
 def test_only_tokens_that_rounding_cannot_explain_are_drift(gaps, noise, drifts):
-    assert bool(judge(Comparison(200, gaps, noise)).findings) == drifts
+    assert bool(judge(TokenComparison(200, gaps, noise)).findings) == drifts
 
 
 @pytest.mark.parametrize(("tokens", "passed"), [(64, False), (256, True)])
 def test_too_few_tokens_are_no_pass(tokens, passed):
-    assert judge(Comparison(tokens, (), 0)).passed == passed
+    assert judge(TokenComparison(tokens, (), 0)).passed == passed

@@ -102,12 +102,12 @@ def record(
 ) -> None:
     """Pass your clients' traffic on to your server, and save it as a workload. Ctrl-C ends it."""
     from tuner.describe.workloads.proxy import LOOPBACK, Proxy, listen, upstream_url
-    from tuner.describe.workloads.recorder import Recorder
+    from tuner.describe.workloads.recorder import TrafficLog
 
     url, path = upstream_url(upstream, port), at_home(output)
     sys.setswitchinterval(SWITCH_S)
     with listen(port) as listener:
-        recorder = Recorder(path, say)
+        recorder = TrafficLog(path, say)
         proxy = Proxy(url, recorder.add)
         for number in (signal.SIGINT, signal.SIGTERM):  # how a recording ends, and so no failure
             on_signal(number, proxy.stop)

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from tuner.core.errors import BadInput
 from tuner.core.text import inert
-from tuner.describe.gguf_header import Header, read_header
+from tuner.describe.gguf_header import GgufHeader, read_header
 from tuner.describe.shape import ModelShape, shortest_pattern
 
 _MIB = 2**20
@@ -28,7 +28,7 @@ def read_shape(path: str, open_file: Callable[[str], BinaryIO]) -> ModelShape:
         raise BadInput(cause, "Download it again.") from error
 
 
-def _header(path: str, open_file: Callable[[str], BinaryIO]) -> Header:
+def _header(path: str, open_file: Callable[[str], BinaryIO]) -> GgufHeader:
     try:
         with open_file(path) as stream:
             return read_header(path, stream)
@@ -70,7 +70,7 @@ class _Keys:
         return int(value[min(layer, len(value) - 1)] if isinstance(value, tuple) and value else value)
 
 
-def _shape(path: str, headers: list[Header]) -> ModelShape:
+def _shape(path: str, headers: list[GgufHeader]) -> ModelShape:
     metadata = headers[0].metadata
     tensors = {name: size / _MIB for header in headers for name, size in header.tensor_bytes.items()}
     if not tensors or "general.architecture" not in metadata:

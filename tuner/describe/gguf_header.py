@@ -33,14 +33,14 @@ class Skipped:
 
 
 @dataclass(frozen=True)
-class Header:
+class GgufHeader:
     metadata: dict[str, Any]
     tensor_bytes: dict[str, int]
     file_bytes: int
     digest: bytes
 
 
-def read_header(path: str, stream: BinaryIO) -> Header:
+def read_header(path: str, stream: BinaryIO) -> GgufHeader:
     file_bytes = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     cursor = _Cursor(path, stream, file_bytes)
@@ -65,7 +65,7 @@ def read_header(path: str, stream: BinaryIO) -> Header:
     missing = max((offset + sizes[name] - data_bytes for offset, name, _ in tensors), default=0)
     if missing > 0:
         raise BadInput(f"{path} is truncated: {file_bytes:,} of {file_bytes + missing:,} bytes.", _FETCH_AGAIN)
-    return Header(metadata, sizes, file_bytes, hashlib.sha256(memoryview(cursor.data)[: cursor.at]).digest())
+    return GgufHeader(metadata, sizes, file_bytes, hashlib.sha256(memoryview(cursor.data)[: cursor.at]).digest())
 
 
 def _check_is_gguf(path: str, start: bytes) -> None:

@@ -35,7 +35,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TokenComparison:
     tokens: int
     gaps: tuple[float, ...]  # for each token that differs, by how many nats the plain model prefers its own
     noise: float  # the most that batching alone moved such a gap
@@ -72,7 +72,7 @@ def write_texts(session: Session, now: Clock, until: float, count: int = TEXTS) 
     return texts
 
 
-def compare(plain: Session, texts: Sequence[Text], now: Clock, until: float) -> Comparison:
+def compare(plain: Session, texts: Sequence[Text], now: Clock, until: float) -> TokenComparison:
     """Lead the plain model along each text. The threshold is calibrated once a gap is wide enough to need it."""
     gaps: list[float] = []
     tokens, noise = 0, 0.0
@@ -82,12 +82,12 @@ def compare(plain: Session, texts: Sequence[Text], now: Clock, until: float) -> 
         choices = _follow(plain, text)
         gaps += [_gap(top, own, token) for (own, top), token in zip(choices, text.output, strict=False) if own != token]
         tokens += len(choices)
-        if max(gaps, default=0) > Comparison(tokens, (), noise).threshold:
+        if max(gaps, default=0) > TokenComparison(tokens, (), noise).threshold:
             noise = max(noise, _batching_noise(plain, text, [top for _, top in choices]))
-    return Comparison(tokens, tuple(gaps), noise)
+    return TokenComparison(tokens, tuple(gaps), noise)
 
 
-def judge(comparison: Comparison) -> Proof:
+def judge(comparison: TokenComparison) -> Proof:
     drifted = [gap for gap in comparison.gaps if gap > comparison.threshold]
     if len(drifted) >= MIN_DRIFTED_TOKENS:
         message = (

@@ -9,7 +9,7 @@ from tuner.store.queue import Event, State
 from tuner.study.conclusion import Verdict
 
 
-class Problem(BaseModel):
+class ErrorDocument(BaseModel):
     error: str = Field(description="The cause and its remedy.")
 
 

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from tuner import api
 from tuner.deliver.export.formats import FORMATS
 from tuner.deliver.report.document import config_document, study_document, traffic_document
-from tuner.service.documents import JobDocument, OfferDocument, Order, Problem, StudyDocument, WorkerDocument
+from tuner.service.documents import ErrorDocument, JobDocument, OfferDocument, Order, StudyDocument, WorkerDocument
 from tuner.service.jobs import Jobs
 from tuner.service.results import Results, subject
 from tuner.store.queue import OPEN, Event, State
@@ -25,7 +25,7 @@ JobId = Annotated[int, Path(ge=1, le=MAX_ID)]
 
 
 def api_routes(jobs: Jobs, results: Results) -> APIRouter:
-    router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, 503: {"model": Problem}})
+    router = APIRouter(prefix="/api", responses={"4XX": {"model": ErrorDocument}, 503: {"model": ErrorDocument}})
 
     @router.get("/offers")
     def offers() -> list[OfferDocument]:

@@ -16,7 +16,7 @@ from tests.support.logs import assistant, user
 from tests.support.serving import eventually
 from tuner.core.errors import BadInput, CannotRun
 from tuner.describe.workloads.proxy import Proxy, listen, upstream_url
-from tuner.describe.workloads.recorder import Exchange, Recorder
+from tuner.describe.workloads.recorder import Exchange, TrafficLog
 from tuner.describe.workloads.sources import read_path
 
 CHAT = "/v1/chat/completions"
@@ -55,7 +55,7 @@ def proxied(tmp_path):
                 threading.Thread(target=upstream.serve_forever, args=(0.01,)).start()
                 stack.callback(upstream.shutdown)
             listener = stack.enter_context(listen(0))
-            record = record or Recorder(tmp_path / "out.jsonl", print).add
+            record = record or TrafficLog(tmp_path / "out.jsonl", print).add
             proxy = Proxy(upstream_url(f"127.0.0.1:{upstream.server_port}/v1/", 0), record)
             serving = threading.Thread(target=proxy.serve, args=(listener,))
             serving.start()
@@ -184,7 +184,7 @@ def exchange(body=BODY, path=CHAT):
 
 def test_what_cannot_be_recorded_is_counted_and_each_cause_said_once(tmp_path):
     said = []
-    recorder = Recorder(tmp_path / "out.jsonl", said.append, limit_bytes=200)
+    recorder = TrafficLog(tmp_path / "out.jsonl", said.append, limit_bytes=200)
     for one in (exchange(b"{"), exchange({"prompt": "<s>a"}, "/completion"), exchange(), exchange(), exchange()):
         recorder.add(one)
     assert (recorder.recorded, recorder.skipped, len(said)) == (1, 4, 3)
@@ -193,7 +193,7 @@ def test_what_cannot_be_recorded_is_counted_and_each_cause_said_once(tmp_path):
 
 def test_a_full_disk_leaves_no_half_line(tmp_path):
     said = []
-    recorder, limits = Recorder(tmp_path / "out.jsonl", said.append), resource.getrlimit(resource.RLIMIT_FSIZE)
+    recorder, limits = TrafficLog(tmp_path / "out.jsonl", said.append), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (150, limits[1]))
     try:
         recorder.add(exchange())
@@ -207,7 +207,7 @@ def test_a_full_disk_leaves_no_half_line(tmp_path):
 def test_an_earlier_recording_is_not_overwritten(tmp_path):
     (tmp_path / "out.jsonl").write_text("mine")
     with pytest.raises(BadInput, match="already exists"):
-        Recorder(tmp_path / "out.jsonl", print)
+        TrafficLog(tmp_path / "out.jsonl", print)
     assert (tmp_path / "out.jsonl").read_text() == "mine"
 
 

@@ -15,7 +15,7 @@ from tuner.describe.workloads.coding import coding_task
 from tuner.describe.workloads.lengths import prompt_characters
 from tuner.describe.workloads.long_context import long_context_task
 from tuner.describe.workloads.material import warmup
-from tuner.describe.workloads.sources import Traffic, read_path
+from tuner.describe.workloads.sources import TaskPool, read_path
 from tuner.describe.workloads.structured import json_task
 from tuner.describe.workloads.workload import LazyTasks, Workload
 
@@ -47,12 +47,12 @@ def load_workload(reference: str, *, session_tokens: int = SESSION_TOKENS) -> Wo
     return Workload(reference, digest, warmup(), search, confirm, mix, nightly_tasks=len(SETS[reference][1][0]))
 
 
-def read_traffic(reference: str) -> Traffic:
+def read_traffic(reference: str) -> TaskPool:
     """Every task before the split into sets."""
     if reference not in BUILT_IN:
         return read_path(_path(reference))
     count = sum(map(len, chain(*SETS[reference])))
-    return Traffic(LazyTasks(_built_in(reference, SESSION_TOKENS)[0], range(count)))
+    return TaskPool(LazyTasks(_built_in(reference, SESSION_TOKENS)[0], range(count)))
 
 
 def _built_in(name: str, session_tokens: int) -> tuple[Callable[[int], Task], int]:

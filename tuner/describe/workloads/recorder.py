@@ -25,7 +25,7 @@ class Exchange:
     duration_s: float
 
 
-class Recorder:
+class TrafficLog:
     """Lines are appended as requests end, so that a killed recording keeps all that it has seen."""
 
     def __init__(self, path: Path, say: Callable[[str], None], limit_bytes: int = MAX_FILE_MIB * 2**20) -> None:

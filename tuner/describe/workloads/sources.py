@@ -24,14 +24,14 @@ STAND_IN = "Later turns that follow a placeholder, since the file does not hold 
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TaskPool:
     tasks: Sequence[Task]
     notes: tuple[str, ...] = ()
     load: Load | None = None
     entries: Sequence[Entry] = ()  # the same requests, interleaved as in the file
 
 
-def read_path(path: Path) -> Traffic:
+def read_path(path: Path) -> TaskPool:
     found = _from_zero(list(_in_folder(path) if path.is_dir() else _in_file(path)))
     remarks: dict[str, list[str]] = defaultdict(list)
     kept: list[Entry] = []
@@ -52,7 +52,7 @@ def read_path(path: Path) -> Traffic:
     requests = [entry.request for entry in kept if entry.request]
     conversations = _conversations(requests)
     tasks = [tuple(replace(requests[at], continues=at != turns[0]) for at in turns) for turns in conversations]
-    return Traffic(tuple(tasks), notes, load_of(found, conversations), kept)
+    return TaskPool(tuple(tasks), notes, load_of(found, conversations), kept)
 
 
 def _from_zero(found: list[Entry]) -> list[Entry]:
