@@ -200,7 +200,7 @@ def main() -> None:
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
     options = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
-    engine = conftest.paced(inspect.unwrap(conftest.engine_9222)())
+    engine = conftest.paced(inspect.unwrap(conftest.engine_v1)())
     toy = inspect.unwrap(conftest.toys)(inspect.unwrap(conftest.small_gguf)()) / "toy-mtp.gguf"
     seeds = range(options.seed, options.seed + options.studies)
     with ThreadPoolExecutor(options.studies) as pool:

@@ -91,13 +91,13 @@ def toys(small_gguf):
 
 
 @pytest.fixture(scope="session")
-def paced_engine(engine_9222):
-    return paced(engine_9222)
+def paced_engine(engine_v1):
+    return paced(engine_v1)
 
 
 @pytest.fixture(scope="session")
-def paced_v1(engine_v1):
-    return paced(engine_v1)
+def paced_v1(paced_engine):
+    return paced_engine
 
 
 def paced(engine):

@@ -75,9 +75,9 @@ def test_the_flat_names_of_older_builds_are_found(cache):
 
 @pytest.mark.real
 @pytest.mark.parametrize("reference", ["user/repo", "user/repo:q3_k_xl"])
-def test_the_real_server_picks_the_same_file(cache, engine_9222, toys, tmp_path, reference):
+def test_the_real_server_picks_the_same_file(cache, engine_v1, toys, tmp_path, reference):
     store(cache, NAMES[:4], toys / "toy.gguf")
-    launcher = ProcessLauncher([str(engine_9222)], card=Card("processor", 1024, is_cpu=True))
+    launcher = ProcessLauncher([str(engine_v1)], card=Card("processor", 1024, is_cpu=True))
     running = launcher.start(LaunchSpec(("-hf", reference, "--offline", "-t", "1", "-c", "256"), tmp_path / "log"))
     try:
         assert call(f"{wait_until_serving(running).url}/props").json()["model_path"] == str(hub.cached_file(reference))

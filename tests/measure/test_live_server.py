@@ -22,11 +22,11 @@ ASKING = Request("story", "chat", ({"role": "user", "content": "Tell me a story.
 
 
 @pytest.fixture
-def launch(engine_9222, toys, tmp_path, monkeypatch):
+def launch(engine_v1, toys, tmp_path, monkeypatch):
     monkeypatch.setattr("tuner.measure.live_testbed.QUICK_FAILURE_S", 600)  # a busy machine must change no outcome
     monkeypatch.setattr("tuner.measure.flaws.CLOCK_SLACK_S", 60)
 
-    def run(flags="", work=lambda session: session.ask(ASKING), *, binary=engine_9222, model="toy.gguf", **options):
+    def run(flags="", work=lambda session: session.ask(ASKING), *, binary=engine_v1, model="toy.gguf", **options):
         runner, base = lab_for(binary, ["-m", toys / model, *FLAGS.split(), *flags.split()], tmp_path, **options)
         return runner.measure(base.config, Purpose.SEARCH, work)
 
@@ -89,12 +89,12 @@ def test_a_launch_that_cannot_do_as_asked_says_why(launch, flags, outcome, words
 
 
 @pytest.mark.parametrize(("lost", "outcome"), [(1, "wrong-model"), (99, "crash")])
-def test_a_load_whose_log_was_lost_is_repeated(launch, engine_9222, tmp_path, lost, outcome):
+def test_a_load_whose_log_was_lost_is_repeated(launch, engine_v1, tmp_path, lost, outcome):
     wrapper, loads = tmp_path / "llama-server", tmp_path / "loads"
     wrapper.write_text(
         f"""#!/bin/sh
 case "$*" in *--port*) echo >>'{loads}'; [ "$(wc -l <'{loads}')" -le {lost} ] && exec >/dev/null 2>&1;; esac
-exec '{engine_9222}' "$@"
+exec '{engine_v1}' "$@"
 """
     )
     wrapper.chmod(0o755)
@@ -138,13 +138,13 @@ def test_a_server_that_dies_or_hangs_is_told_apart_and_cleared_away(launch, name
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shell")
-def test_a_port_that_is_taken_is_given_up_for_another(launch, engine_9222, tmp_path):
+def test_a_port_that_is_taken_is_given_up_for_another(launch, engine_v1, tmp_path):
     wrapper, tried = tmp_path / "llama-server", shlex.quote(str(tmp_path / "tried"))
     with socket.create_server(("127.0.0.1", 0)) as taken:
         wrapper.write_text(
             f'#!/bin/sh\nif [ "$1" != --help ] && [ ! -e {tried} ]; then\n'
             f'  touch {tried}; set -- "$@" --port {taken.getsockname()[1]}\nfi\n'
-            f'exec {shlex.quote(str(engine_9222))} "$@"\n'
+            f'exec {shlex.quote(str(engine_v1))} "$@"\n'
         )
         wrapper.chmod(0o755)
         assert launch(binary=wrapper).outcome == "ok"

@@ -26,8 +26,8 @@ NGRAM = "--spec-type ngram-mod --spec-ngram-mod-n-match 4 --spec-ngram-mod-n-min
 
 
 @pytest.fixture
-def lab_with(engine_9222, tmp_path):
-    def make(model, flags, binary=engine_9222, **options):
+def lab_with(engine_v1, tmp_path):
+    def make(model, flags, binary=engine_v1, **options):
         return lab_for(binary, ["-m", model, "-t", "1", "--fit", "off", *shlex.split(flags)], tmp_path, **options)
 
     return make
@@ -112,11 +112,11 @@ def test_a_sound_draft_model_does_not_drift(lab_with, toys):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shell")
-def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(lab_with, engine_9222, small_gguf, tmp_path):
+def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(lab_with, engine_v1, small_gguf, tmp_path):
     wrapper = tmp_path / "llama-server"
     wrapper.write_text(
         '#!/bin/sh\ncase "$*" in *--spec-type*) set -- "$@" --rope-freq-base 3000;; esac\n'
-        f'exec {shlex.quote(str(engine_9222))} "$@"\n'
+        f'exec {shlex.quote(str(engine_v1))} "$@"\n'
     )
     wrapper.chmod(0o755)
     runner, base = lab_with(small_gguf, f"-c 512 {NGRAM}", wrapper)

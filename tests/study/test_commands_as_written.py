@@ -99,16 +99,14 @@ def test_rope_scaling_gives_more_than_the_trained_context_only_with_the_override
 
 
 @pytest.mark.real
-def test_the_real_server_caps_a_scaled_context_unless_the_models_length_is_overridden(
-    engine_9222, small_gguf, tmp_path
-):
+def test_the_real_server_caps_a_scaled_context_unless_the_models_length_is_overridden(engine_v1, small_gguf, tmp_path):
     def context(flags):
         argv = [
             "-m",
             str(small_gguf),
             *f"-t 1 -c 8448 -np 1 --no-warmup --rope-scaling yarn --rope-scale 2 {flags}".split(),
         ]
-        running = ProcessLauncher([str(engine_9222)], card=HostGpu().card).start(LaunchSpec(argv, tmp_path / "log"))
+        running = ProcessLauncher([str(engine_v1)], card=HostGpu().card).start(LaunchSpec(argv, tmp_path / "log"))
         try:
             return call(f"{wait_until_serving(running).url}/props").json()["default_generation_settings"]["n_ctx"]
         finally:

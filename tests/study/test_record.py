@@ -123,11 +123,11 @@ def test_the_demo_replays_the_shipped_sweep_down_to_helm_values():
 
 
 @pytest.mark.real
-def test_a_sweep_of_the_real_engine_replays_without_it(engine_9222, toys, path, tmp_path):
+def test_a_sweep_of_the_real_engine_replays_without_it(engine_v1, toys, path, tmp_path):
     space = tmp_path / "space.yaml"
     space.write_text("knobs: {speculation: [mtp], draft_max: 2}")
     command = f"llama-server -m {toys / 'toy-mtp.gguf'} -c 2048 -np 1 --fit off -t 1"
-    given = {"gpu": "cpu", "binary": str(engine_9222), "command": command, "space": str(space), "workload": "chat"}
+    given = {"gpu": "cpu", "binary": str(engine_v1), "command": command, "space": str(space), "workload": "chat"}
     assert api.record(api.load_settings(options=given | {"reply_tokens": 16}), path, tasks=1, held_out=2) == 2
     recorded = [launch.counted[0].reply for launch in read_recording(path).launches]
     replayed = [trial.launch.counted[0].reply for trial in replay(path, sampler="grid").trials]

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.real
 REPLY_TOKENS = 20
 
 
-@pytest.fixture(scope="module", params=["engine_9222", "engine_8646"])
+@pytest.fixture(scope="module", params=["engine_v1", "engine_8646"])
 def post(request, small_gguf):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

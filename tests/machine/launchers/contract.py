@@ -1,4 +1,4 @@
-"""What every launcher must do, on the real build 9222.
+"""What every launcher must do, on a real server.
 
 Subclass LauncherContract as Test..., with a `launcher` fixture. Override `model`, `launcher_code`, `send_signal`
 and `leftovers` where the server does not run among this machine's files and processes.

@@ -26,11 +26,9 @@ def script(path, text):
 
 class TestProcessLauncher(LauncherContract):
     @pytest.fixture
-    def launcher(self, engine_9222, tmp_path):
+    def launcher(self, engine_v1, tmp_path):
         """The hard case: a wrapper that stays, as the server's parent."""
-        return ProcessLauncher(
-            [script(tmp_path / "run it", f'{shlex.quote(str(engine_9222))} "$@"; exit $?')], card=CPU
-        )
+        return ProcessLauncher([script(tmp_path / "run it", f'{shlex.quote(str(engine_v1))} "$@"; exit $?')], card=CPU)
 
     def test_the_server_dies_with_its_tuner(self, other_tuner):
         owner, _ = other_tuner
@@ -53,8 +51,8 @@ class TestProcessLauncher(LauncherContract):
         assert "run it" in removed
         assert not is_healthy(url)
 
-    def test_follows_a_prefix_that_leaves_the_process_group(self, engine_9222, spec):
-        running = ProcessLauncher(["timeout", "600", str(engine_9222)], card=CPU).start(spec())
+    def test_follows_a_prefix_that_leaves_the_process_group(self, engine_v1, spec):
+        running = ProcessLauncher(["timeout", "600", str(engine_v1)], card=CPU).start(spec())
         try:
             pids = wait_until_serving(running).pids()
             assert running.host_memory_mib() > 20
