@@ -10,6 +10,7 @@ spare_state: false
 logits: drafts
 head_cache_type: drafter
 loads_unused_head: false
+yarn_lifts_context: true
 attention_buffers: reserved
 rollback_architectures:
   [qwen35, qwen35moe, qwen4exp, nemotron_h, nemotron_h_moe, lfm2, lfm2moe, lfm3, kimi-k3, kimi-k31, clover_moe,

@@ -114,7 +114,7 @@ failures:
     texts:
       - "error: invalid argument"
       - error while handling (argument|environment variable)
-      - V cache quantization requires flash_attn
+      - (V cache quantization|quantized V cache) requires flash_attn
       - requires Flash Attention
       - does not divide n_embd_head
   - outcome: out-of-memory

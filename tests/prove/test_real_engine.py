@@ -115,7 +115,7 @@ def test_a_sound_draft_model_does_not_drift(lab_with, toys):
 def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(lab_with, engine_v1, small_gguf, tmp_path):
     wrapper = tmp_path / "llama-server"
     wrapper.write_text(
-        '#!/bin/sh\ncase "$*" in *--spec-type*) set -- "$@" --rope-freq-base 3000;; esac\n'
+        '#!/bin/sh\ncase "$*" in *--spec-type*) set -- "$@" --rope-freq-base 1000;; esac\n'
         f'exec {shlex.quote(str(engine_v1))} "$@"\n'
     )
     wrapper.chmod(0o755)

@@ -99,17 +99,22 @@ def test_rope_scaling_gives_more_than_the_trained_context_only_with_the_override
 
 
 @pytest.mark.real
-def test_the_real_server_caps_a_scaled_context_unless_the_models_length_is_overridden(engine_v1, small_gguf, tmp_path):
-    def context(flags):
-        argv = [
-            "-m",
-            str(small_gguf),
-            *f"-t 1 -c 8448 -np 1 --no-warmup --rope-scaling yarn --rope-scale 2 {flags}".split(),
-        ]
-        running = ProcessLauncher([str(engine_v1)], card=HostGpu().card).start(LaunchSpec(argv, tmp_path / "log"))
-        try:
-            return call(f"{wait_until_serving(running).url}/props").json()["default_generation_settings"]["n_ctx"]
-        finally:
-            running.stop()
-
-    assert (context(""), context("--override-kv llama.context_length=int:16384")) == (8192, 8448)
+@pytest.mark.parametrize(
+    ("engine", "flags", "tokens"),
+    [
+        ("engine_v1", "", 8192),
+        ("engine_v1", "--rope-scaling yarn --rope-scale 1.5", 12288),
+        ("engine_9222", "--rope-scaling yarn --rope-scale 1.5", 8192),
+        ("engine_9222", "--override-kv llama.context_length=int:12288", 12288),
+    ],
+)
+def test_the_context_is_capped_where_the_real_server_caps_it(request, engine, flags, tokens, small_gguf, tmp_path):
+    binary = str(request.getfixturevalue(engine))
+    argv = ["-m", str(small_gguf), *f"-t 1 -c 16384 -np 1 --no-warmup {flags}".split()]
+    running = ProcessLauncher([binary], card=HostGpu().card).start(LaunchSpec(argv, tmp_path / "log"))
+    try:
+        served = call(f"{wait_until_serving(running).url}/props").json()["default_generation_settings"]["n_ctx"]
+    finally:
+        running.stop()
+    planned = api.plan(Settings(command=[binary, *argv], gpu="cpu"))
+    assert served == planned.setup.target.trained_context == tokens

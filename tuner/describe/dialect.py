@@ -52,6 +52,7 @@ class Dialect(Document):
     logits: Literal["ubatch", "drafts"] = "ubatch"  # reserved for a ubatch, or for slots x (1 + the longest draft)
     head_cache_type: Literal["target", "drafter"] = "target"  # whose cache types an MTP head's KV has
     loads_unused_head: bool = True
+    yarn_lifts_context: bool = False  # a request may then use the original context times the scale
     attention_buffers: Literal["pool", "reserved"] = "pool"  # for CUDA's f16 copy of a quantized cache
     rollback_architectures: tuple[str, ...] = ()  # the hybrids that can have rollback states; all, if none is named
     adds: tuple[str, ...] = ()  # flags that only it and what extends it have, for a build that is not at hand

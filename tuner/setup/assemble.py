@@ -46,9 +46,9 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
     )
     if not is_plain_model(target, engine.dialect) or not target.vocabulary:
         raise BadInput(f"{model.text} is a drafter or a projector.", "Give the model that it belongs to.")
-    target = _with_overridden_context(target, given)
+    target = _with_overridden_context(target, given, engine)
     if (settings.min_context or 0) > target.trained_context:
-        raise BadInput(_context_cap(target), f"Lower --min-context to that. {_past_the_cap(target)}")
+        raise BadInput(_context_cap(target), f"Lower --min-context to that. {_past_the_cap(target, engine)}")
     has_command = bool(settings.command or settings.source)
     start = () if has_command else _start(settings, engine, target, card).flags
     command = with_files(Command((*given.flags, *start)), engine, model, drafter)
@@ -70,7 +70,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
     )
     notes = [*deployment.notes, *vet_speculation(base)]
     if int(base.config.knobs.get("context", 0)) > target.trained_context:
-        notes.append(f"{_context_cap(target)} Your command asks for more. {_past_the_cap(target)}")
+        notes.append(f"{_context_cap(target)} Your command asks for more. {_past_the_cap(target, engine)}")
     is_fetched = all(file.path for file in (model, drafter) if file)
     before = given if is_fetched else with_files(given, engine, model, drafter)  # a plan has no paths to show yet
     if has_command and (changed := changes(before, command)):
@@ -113,18 +113,24 @@ def _once_misread(inputs: Inputs, *, from_hub: bool) -> dict[str, str]:
     return misread | ({"model": "with other files of the repository than the server takes"} if from_hub else {})
 
 
-def _with_overridden_context(target: ModelShape, command: Command) -> ModelShape:
+def _with_overridden_context(target: ModelShape, command: Command, engine: Engine) -> ModelShape:
     """Of two overrides of one key, the server keeps the first."""
     key = re.escape(f"{target.architecture}.context_length")
     found = re.search(rf"(?:^|,){key}=int:(\d+)", ",".join(command.all_values("--override-kv")))
-    return target.model_copy(update={"trained_context": int(found[1])}) if found else target
+    tokens = int(found[1]) if found else target.trained_context
+    scale = command.number("--rope-scale") or 1 / (command.number("--rope-freq-scale") or 1)
+    if engine.dialect.yarn_lifts_context and command.value("--rope-scaling") == "yarn" and scale != 1:
+        tokens = round((command.number("--yarn-orig-ctx") or tokens) * scale)
+    return target.model_copy(update={"trained_context": tokens})
 
 
 def _context_cap(target: ModelShape) -> str:
     return f"The model was trained for {target.trained_context:,} tokens, and the server gives a request no more."
 
 
-def _past_the_cap(target: ModelShape) -> str:
+def _past_the_cap(target: ModelShape, engine: Engine) -> str:
+    if engine.dialect.yarn_lifts_context:
+        return "To lift that limit, add --rope-scaling yarn --rope-scale FACTOR."
     return f"RoPE scaling lifts that only together with --override-kv {target.architecture}.context_length=int:TOKENS."
 
 

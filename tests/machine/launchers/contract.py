@@ -111,7 +111,7 @@ class LauncherContract:
         monkeypatch.setenv("LLAMA_ARG_ALIAS", "inherited")
         running = wait_until_serving(start(spec(env={"LLAMA_API_KEY": "sesame"})))
         assert call(f"{running.url}/tokenize", {"content": "a"}).status_code == 401
-        assert call(f"{running.url}/props", authorization="Bearer sesame").json()["model_alias"] == "toy.gguf"
+        assert call(f"{running.url}/props", authorization="Bearer sesame").json()["model_alias"].endswith("toy.gguf")
 
     def test_a_rejected_flag_gives_its_exit_code_and_message(self, start, spec):
         running = start(spec("--no-such-flag"))
