@@ -87,10 +87,10 @@ def test_a_config_is_proved_with_all_its_users_at_once(lab_with, engine_v1, toys
         assert 0.8 * pool < sum(one.prompt_tokens + one.cached_tokens for one in together) < pool
 
 
-def compared(runner, base):
+def compared(runner, base, count=1):
     now, texts, comparisons = runner.testbed.now, [], []
     runner.measure(
-        base.config, Purpose.PROVE, lambda one: texts.extend(drift.write_texts(one, now, now() + AMPLE_S, 1))
+        base.config, Purpose.PROVE, lambda one: texts.extend(drift.write_texts(one, now, now() + AMPLE_S, count))
     )
     assert any(text.drafted for text in texts)
     plain = base.render({"speculation": "none"})
@@ -120,7 +120,7 @@ def test_an_engine_that_gets_positions_wrong_under_speculation_drifts(lab_with, 
     )
     wrapper.chmod(0o755)
     runner, base = lab_with(small_gguf, f"-c 512 {NGRAM}", wrapper)
-    assert [finding.kind for finding in compared(runner, base).findings] == ["drift"]
+    assert [finding.kind for finding in compared(runner, base, 2).findings] == ["drift"]
 
 
 def test_a_coarser_cache_measures_a_larger_loss(lab_with, small_gguf):

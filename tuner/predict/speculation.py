@@ -1,14 +1,12 @@
 """The speculation that a config's knobs amount to on an engine, without the knobs that have no effect on it."""
 
 from dataclasses import dataclass
-from typing import get_args
 
 from tuner.core.records import Knobs, Value
 from tuner.describe.engine import Engine
 from tuner.describe.flag_values import typed
 from tuner.describe.speculation import Family, Lookup, SpeculationType, chain
 
-FAMILIES: tuple[Family, ...] = get_args(Family)
 _LONGEST_DRAFT = 1024  # that any type of llama.cpp makes
 
 
