@@ -14,7 +14,7 @@ from benchmarks.confirmation_data import load, slowed
 from tuner.core.history import Launch
 from tuner.study.nightly.compare import METRICS, Ratio, interleaved
 from tuner.study.nightly.judge import MIN_ROUNDS, Past, is_settled, judge, losses
-from tuner.study.nightly.night import Night, Status, Surroundings
+from tuner.study.nightly.night import Circumstances, Night, Status
 from tuner.study.nightly.watch import MAX_ROUNDS, MAX_TIMING_S
 
 SLOWDOWN = 1.05
@@ -69,7 +69,7 @@ def new_engine(tonight: Launches, control: Launches) -> Outcome:
 
 def second_night(tonight: Launches, reference: Launches) -> Outcome:
     tonight = until_settled(tonight, reference)
-    same = Surroundings(engine="llama-server (same)")
+    same = Circumstances(engine="llama-server (same)")
     night = Night(run_id=0, started_at=0, watched="", status=Status.REFERENCE, surroundings=same, argv=())
     return bool(judge(night, tonight, [], [Past(night, reference)], on_cpu=False).findings), minutes(tonight)
 

@@ -5,7 +5,7 @@ from tests.support.scripted import when
 from tests.support.watching import FLAGS, Bench
 from tuner import api
 from tuner.core.errors import BadInput
-from tuner.deliver.report.bench import print_verify
+from tuner.deliver.report.bench import assessment_document, print_verify
 from tuner.deliver.report.document import study_document
 
 QUANTIZED = f"{FLAGS} -ctk q4_0 -ctv q4_0 -fa on"
@@ -54,6 +54,14 @@ def test_a_failure_of_the_other_config_ends_the_comparison_and_is_named_as_its(t
     assert (found.own.row.figures.launches, found.other.row) == (1, None)
 
 
+def test_bench_measures_at_the_commands_load_and_holds_it_to_a_limit(testbed):
+    found = api.bench(testbed.subject("-c 2048 -ngl 99 -np 2", slo=["ttft:p90<1ms"]), rounds=2)
+    document = assessment_document(found)
+    assert document["load"] == {"concurrency": 2, "request_rate": None}
+    assert found.own.row.figures.output_tokens_per_s.value > 1.5 * found.own.row.figures.user_tokens_per_s.value
+    assert ([one.kind for one in found.findings], document["config"]["goodput_requests_per_s"]) == (["slo"], 0)
+
+
 def test_verify_passes_a_good_config_and_gives_its_speed_at_depth_and_when_empty(testbed):
     found = verify(testbed)
     depth = found.own.row.proof.depth
@@ -76,6 +84,8 @@ def test_a_prompt_cache_that_may_outgrow_the_host_is_no_pass(testbed, capsys, mi
     print_verify(found := verify(testbed, f"{FLAGS} --cache-ram {mib}", "40s"))
     assert capsys.readouterr().out.splitlines()[-1].startswith(last_line)
     assert any("past the host's memory" in note for note in found.notes) == (mib != 64)
+    plan = api.plan(api.load_settings(options=testbed.options(f"--cache-ram {mib}", gpu="cpu")))
+    assert any("past the host's memory" in note for note in plan.setup.notes) == (mib != 64)
 
 
 def test_verify_holds_a_config_to_the_context_that_is_needed(testbed):

@@ -8,7 +8,7 @@ from tuner.measure.flaws import is_garbage, is_looping
 from tuner.measure.runner import Session
 from tuner.measure.server import Unservable
 from tuner.prove.image import IMAGE_TOKENS, large_image
-from tuner.prove.long_prompt import Clock, Ids, Template, filler_of, read_in, story_of, user_request
+from tuner.prove.long_prompt import ChatTemplate, Clock, Ids, filler_of, read_in, story_of, user_request
 from tuner.prove.pace import Pace
 from tuner.prove.proof import Check, Depth, Proof
 
@@ -32,7 +32,7 @@ def prove_depth(session: Session, now: Clock, until: float) -> Proof:
     )
     if now() + 2 * Pace.of(session.samples).seconds(CUE_TOKENS, reply_tokens) > until:
         return _unfilled(context)
-    template = Template.of(server)
+    template = ChatTemplate.of(server)
     text, ids = filler_of(server, target)
     story = story_of(server)
     # No cue is used twice, or an n-gram drafter would know how it goes on.

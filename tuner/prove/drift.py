@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tuner.core.records import Finding
 from tuner.measure.runner import Session
-from tuner.prove.long_prompt import Clock, Ids, Template, story_of
+from tuner.prove.long_prompt import ChatTemplate, Clock, Ids, story_of
 from tuner.prove.pace import Pace
 from tuner.prove.proof import Check, Proof
 
@@ -53,7 +53,7 @@ def least_seconds(pace: Pace) -> float:
 def write_texts(session: Session, now: Clock, until: float, count: int = TEXTS) -> list[Text]:
     """Greedy replies under speculation. Every other one is a copy, on which even an n-gram drafter drafts."""
     server = session.server
-    template = Template.of(server)
+    template = ChatTemplate.of(server)
     story = story_of(server)[-TEXTS * PASSAGE_TOKENS :]  # its start is the depth check's
     texts: list[Text] = []
     for number in range(count):

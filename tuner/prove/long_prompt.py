@@ -20,14 +20,14 @@ STEP_SHARE = 0.6  # of the time left: a step cannot be cut short, and is slower 
 
 
 @dataclass(frozen=True)
-class Template:
+class ChatTemplate:
     """The chat template's tokens before and after a user's message. Some models write nonsense without them."""
 
     opening: Ids
     closing: Ids
 
     @classmethod
-    def of(cls, server: Server) -> "Template":
+    def of(cls, server: Server) -> "ChatTemplate":
         one, other = (server.prompt_ids(user_request("template", word, 1)) for word in ("apple", "Zinc"))
         return cls(_shared_start(one, other), _shared_start(one[::-1], other[::-1])[::-1])
 

@@ -12,7 +12,7 @@ from tuner.describe.knobs import Baseline
 from tuner.measure.runner import Runner, Session
 from tuner.measure.server import Server
 from tuner.prove.goal import Goal
-from tuner.prove.long_prompt import Clock, Ids, Template, filler_of, read_in, story_of
+from tuner.prove.long_prompt import ChatTemplate, Clock, Ids, filler_of, read_in, story_of
 from tuner.prove.pace import Pace
 from tuner.prove.proof import Check, Proof, Quality
 from tuner.store.store import Store
@@ -192,7 +192,7 @@ class _Sitting:
 def _set_exam(session: Session, now: Clock, until: float) -> Exam | None:
     """Reads the text in, too."""
     server = session.server
-    template = Template.of(server)
+    template = ChatTemplate.of(server)
     context = min(server.startup.context_tokens, MAX_CONTEXT_TOKENS)
     full_tokens = MAX_POSITIONS * STRIDE_TOKENS + MAX_FACTS * (QUESTION_TOKENS + ANSWER_TOKENS)
     full_s = 2 * Pace.of(session.samples).seconds(full_tokens, MAX_POSITIONS + MAX_FACTS * ANSWER_TOKENS)

@@ -156,7 +156,8 @@ def _assessed(own: Harness, ours: Launches, other: Harness | None, theirs: Launc
     unproved = Conclusion(verdict=Verdict.UNFINISHED)
 
     def measured(side: Harness, launches: Launches, against: Launches | None) -> Measured:
-        row = make_row(launches, unproved, against, [*ours, *theirs], confirmed=True) if launches else None
+        peers, slos = [*ours, *theirs], own.settings.slo
+        row = make_row(launches, unproved, against, peers, slos, confirmed=True) if launches else None
         return Measured(side.config, side.testbed.identity, row)
 
     own.conclusion |= {"findings": list(map(asdict, findings)), "notes": notes}

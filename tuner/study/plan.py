@@ -1,9 +1,11 @@
 """What a study would search, what should fit, and how long it should take. All of it is prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.describe.knobs import chain
 from tuner.describe.space import Space
+from tuner.machine.host import HostGpu
+from tuner.prove.prompt_cache import prompt_cache_overrun
 from tuner.search.space import SearchSpace
 from tuner.search.trials import Trials
 from tuner.setup.budget import SEARCH_SHARE, concluding_seconds, launch_allowance_s
@@ -37,6 +39,8 @@ class Plan:
 
 def make_plan(setup: Setup, attached: bool) -> Plan:
     settings = setup.settings
+    if attached and (overrun := prompt_cache_overrun(setup.baseline.config, HostGpu().card.total_mib)):
+        setup = replace(setup, notes=(*setup.notes, overrun))
     limit_mib = min(setup.card.total_mib - settings.headroom_mib, settings.vram_limit or setup.card.total_mib)
     space = setup.problem(setup.fit(limit_mib), Trials(setup.baseline.config)).space
     load_s = START_S + setup.target.weights_mib / LOAD_MIB_PER_S

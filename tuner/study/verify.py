@@ -49,7 +49,7 @@ def verify(server: ServerUnderTest, watcher: Watcher, consent: Consent) -> Asses
             notes=[*harness.notes, *proof.all_notes],
         )
         harness.conclusion |= conclusion.model_dump(mode="json")
-        row = make_row([launch], conclusion, None, (), confirmed=True) if launch.counted else None
+        row = make_row([launch], conclusion, None, (), settings.slo, confirmed=True) if launch.counted else None
         own, notes = Measured(config, testbed.identity, row), tuple(conclusion.notes)
         return Assessment(
             harness.study.name,

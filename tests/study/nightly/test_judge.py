@@ -12,7 +12,7 @@ from tuner.study.nightly import Night, Status
 from tuner.study.nightly.compare import round_speedup
 from tuner.study.nightly.history import since_reference
 from tuner.study.nightly.judge import Past, judge
-from tuner.study.nightly.night import Surroundings
+from tuner.study.nightly.night import Circumstances
 
 
 def served(rounds, round=0, slowness=1.0):
@@ -31,7 +31,7 @@ class Watch:
         return [served([Round(4, 2, 10 * one)] * 20, round, one) for round, one in enumerate(factors)]
 
     def night(self, slowness=1.0, *, noise=0.003, control=None, engine="old", driver="580", **fields):
-        surroundings = Surroundings(engine=f"server ({engine})", driver=driver)
+        surroundings = Circumstances(engine=f"server ({engine})", driver=driver)
         night = Night(
             run_id=len(self.all),
             started_at=0,

@@ -10,6 +10,7 @@ from tests.support.scripted import when
 from tests.support.watching import FLAGS, Bench
 from tuner import api
 from tuner.core.errors import BadInput
+from tuner.core.records import Load
 from tuner.store.store import Store
 from tuner.study.nightly import nights
 
@@ -95,6 +96,12 @@ def test_a_stored_study_is_watched_as_it_is_deployed_and_an_applied_gain_is_repo
     found = by_name()
     assert (found.status, found.gains[0][:13]) == ("ok", "Decode speed:")
     assert "the config, with -ub 256" in found.explanation
+
+
+def test_fewer_slots_are_timed_at_the_accepted_load_and_their_queue_is_a_loss(testbed):
+    assert night(testbed, flags="-c 2048 -ngl 99 -np 2").load == Load(2)
+    found = night(testbed, flags="-c 1024 -ngl 99 -np 1")
+    assert (found.load, kinds(found), found.gains) == (Load(2), {"request-speed"}, ())
 
 
 def test_a_new_engine_behind_the_same_link_is_interleaved_with_the_last_good_one(testbed):

@@ -28,7 +28,7 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Surroundings(_Frozen):
+class Circumstances(_Frozen):
     """What can change from night to night."""
 
     engine: str
@@ -43,13 +43,13 @@ class Surroundings(_Frozen):
     def config(self) -> list[str]:
         return [*self.flags, *(f"{name}={value}" for name, value in self.env.items())]
 
-    def has_config_of(self, other: "Surroundings") -> bool:
+    def has_config_of(self, other: "Circumstances") -> bool:
         return set(self.config) == set(other.config)
 
-    def has_server_of(self, other: "Surroundings") -> bool:
+    def has_server_of(self, other: "Circumstances") -> bool:
         return self.has_config_of(other) and build_of(self.engine) == build_of(other.engine)
 
-    def differences(self, before: "Surroundings") -> list[str]:
+    def differences(self, before: "Circumstances") -> list[str]:
         found = []
         if not self.has_config_of(before):
             added = " ".join(one for one in self.config if one not in before.config)
@@ -60,7 +60,7 @@ class Surroundings(_Frozen):
             found.append(f"the engine, from {before.engine} to {self.engine}")
         return found + self.other_differences(before)
 
-    def other_differences(self, before: "Surroundings") -> list[str]:
+    def other_differences(self, before: "Circumstances") -> list[str]:
         """Those that running the earlier server again does not undo."""
         found = {
             f"the driver, from {before.driver} to {self.driver}": self.driver != before.driver,
@@ -95,7 +95,7 @@ class Night(_Frozen):
     started_at: float
     watched: str  # the same for nights of one card and one workload, which alone can be compared
     status: Status
-    surroundings: Surroundings
+    surroundings: Circumstances
     argv: Argv  # in that engine's words
     program: tuple[str, ...] = ()  # with links resolved, so that it still names this build when they have moved
     image: str | None = None  # by its digest

@@ -23,7 +23,7 @@ from tuner.study.nightly import judge
 from tuner.study.nightly.compare import count_rounds, tokens_per_round
 from tuner.study.nightly.history import accepted_history, flag_lines, timed_launches, traffic_digest, watched_study
 from tuner.study.nightly.last_good import as_it_ran, pinned_image, pinned_program
-from tuner.study.nightly.night import NIGHTLY, Night, Offer, Status, Surroundings
+from tuner.study.nightly.night import NIGHTLY, Circumstances, Night, Offer, Status
 from tuner.study.nightly.search import search_for_better
 from tuner.study.subject import ServerUnderTest
 
@@ -134,7 +134,7 @@ def _blank(harness: Harness) -> Night:
         started_at=time.time(),
         watched=traffic_digest(setup),
         status=Status.FAILED,
-        surroundings=Surroundings(
+        surroundings=Circumstances(
             engine=testbed.identity,
             driver=testbed.card.driver,
             power_limit_w=testbed.card.power_limit_w,
