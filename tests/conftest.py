@@ -95,11 +95,6 @@ def paced_engine(engine_v1):
     return paced(engine_v1)
 
 
-@pytest.fixture(scope="session")
-def paced_v1(paced_engine):
-    return paced_engine
-
-
 def paced(engine):
     """The engine behind a wrapper script, with passes that take longer, so that shallow drafts pay."""
     if sys.platform != "linux" or not shutil.which("cc"):

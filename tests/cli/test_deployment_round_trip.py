@@ -42,14 +42,25 @@ KEPT = {"--ctx-size": "1024", "--temp": "0", "--chat-template-kwargs": '{"enable
 
 @pytest.mark.parametrize("speculation", MODELS)
 def test_a_compose_file_that_drafts_too_deep_ends_in_a_gain_and_values_that_serve(
-    speculation, paced_v1, toys, helm, tmp_path, tuner_home
+    speculation, paced_engine, toys, helm, tmp_path, tuner_home
 ):
     compose, values = tmp_path / "compose.yaml", tmp_path / "values.yaml"
     compose.write_text(COMPOSE.format(toys=toys, models=MODELS[speculation].format(toys=toys)))
     space = write_space(tmp_path / "space.yaml", speculation=[speculation], draft_max=[4, 6, 12])
     options = ("--space", space, "--workload", write_prompts(tmp_path / "prompts.jsonl", 12, 24), "--reply-tokens", 24)
     result = tuner_json(
-        "optimize", "--from", compose, "--binary", paced_v1, "--gpu", "cpu", *options, "--trials", 3, "--budget", "70s"
+        "optimize",
+        "--from",
+        compose,
+        "--binary",
+        paced_engine,
+        "--gpu",
+        "cpu",
+        *options,
+        "--trials",
+        3,
+        "--budget",
+        "70s",
     )
 
     own, best = result["baseline"]["knobs"], result["recommended"]
@@ -67,7 +78,7 @@ def test_a_compose_file_that_drafts_too_deep_ends_in_a_gain_and_values_that_serv
     assert pod.env == {"GGML_NO_BACKTRACE": "1"}
     assert not [file for file in (values, *tuner_home.rglob("*")) if file.is_file() and b"hunter2" in file.read_bytes()]
 
-    with closing(ProcessLauncher([str(paced_v1)], card=Card("cpu", 0, is_cpu=True))) as launcher:
+    with closing(ProcessLauncher([str(paced_engine)], card=Card("cpu", 0, is_cpu=True))) as launcher:
         running = launcher.start(LaunchSpec(pod.argv, tmp_path / "server.log", pod.env))
         try:
             reply = call(f"{wait_until_serving(running).url}/completion", {"prompt": "Hello there", "n_predict": 8})
@@ -75,7 +86,7 @@ def test_a_compose_file_that_drafts_too_deep_ends_in_a_gain_and_values_that_serv
             running.stop()
     assert reply.json()["timings"]["draft_n"] > 0
 
-    apply = ("apply", compose, "--binary", paced_v1, "--write")
+    apply = ("apply", compose, "--binary", paced_engine, "--write")
     assert [bool(tuner_json(*apply)["written"]) for _ in range(2)] == [True, False]
     assert read_deployment(str(compose)).flags["--spec-draft-n-max"] == str(best["knobs"]["draft_max"])
     edited = compose.read_text().replace('"1024"', '"2048"')

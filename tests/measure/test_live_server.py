@@ -155,8 +155,8 @@ def stories(count):
     return [(replace(ASKING, id=str(n), messages=({"role": "user", "content": f"Story {n}."},)),) for n in range(count)]
 
 
-def test_four_users_share_two_slots_and_the_wait_is_in_their_first_token(launch, paced_v1):
-    done = launch("-np 2", lambda session: session.serve(stories(4), Load(4)), binary=paced_v1)
+def test_four_users_share_two_slots_and_the_wait_is_in_their_first_token(launch, paced_engine):
+    done = launch("-np 2", lambda session: session.serve(stories(4), Load(4)), binary=paced_engine)
     first, _, third, _ = sorted(done.counted, key=lambda one: one.ttft_s)
     assert (done.outcome, done.load) == ("ok", Load(4))
     assert third.started_s < first.started_s + first.reply.wall_s
