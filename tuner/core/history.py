@@ -12,6 +12,7 @@ class Purpose(StrEnum):
     SEARCH = "search"
     SIZING = "sizing"
     COUNT = "count"  # on many slots, for the tokens per round
+    TEXT = "text"  # likewise, on the search's prompts
     CONFIRM = "confirm"
     PROVE = "prove"
     QUALITY = "quality"

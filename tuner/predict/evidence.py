@@ -83,14 +83,9 @@ evidence_of = lru_cache(maxsize=256)(Evidence)
 
 
 def imagined(wanted: Speculation, evidence: Sequence[Evidence]) -> Evidence:
-    """For what no launch can tell: the rounds of the same drafter set otherwise, or else rounds drawn by chance."""
+    """For what no launch can tell: rounds drawn by chance, at the acceptance that the drafter has shown so far."""
     drafter = wanted.drafter or Drafter("", "lookup", 1)
     alike = [one for one in evidence if (it := one.speculation.drafter) and it.kind == drafter.kind and any(one.rounds)]
-    for seen in sorted(alike, key=lambda one: -sum(reply.drafted for reply in one.replies) / sum(map(len, one.rounds))):
-        depth = seen.speculation.drafter.draft_max if seen.speculation.drafter else 0
-        relabelled = replace(seen.speculation, drafter=replace(drafter, draft_max=depth))
-        if (found := evidence_of(relabelled, seen.replies, seen.is_recurrent)).tally(wanted):
-            return found
     drafts = [one for seen in alike for rounds in seen.rounds for one in rounds if one.drafted]
     right, wrong = sum(one.right for one in drafts), sum(one.right < one.drafted for one in drafts)
     chance = round((right + 10 * USUAL_ACCEPTANCE) / (right + wrong + 10), 2) if drafter.family != "lookup" else 0

@@ -33,9 +33,9 @@ _DRAFTER_PREFILL_DOUBT = 0.1
 _RUN_DOUBT = 0.5
 # On an H100, the text alone moved a launch of 1,000 tokens by 6% when 40% of them were accepted drafts.
 _TEXT_DOUBT = 0.15 * math.sqrt(1000)
-# Of tokens per round: at a depth taken from another, in a chain, for each setting whose value no launch has had,
+# Of tokens per round: at a depth taken from another, in a chain, for each setting of the drafter that differs,
 # at a depth that none has reached, and with no launch of the drafter at all.
-_DEPTH_DOUBT, _CHAIN_DOUBT, _SETTING_DOUBT, _DEEPER_DOUBT, _BLIND_DOUBT = 0.03, 0.06, 0.06, 0.08, 0.3
+_DEPTH_DOUBT, _CHAIN_DOUBT, _SETTING_DOUBT, _DEEPER_DOUBT, _BLIND_DOUBT = 0.02, 0.04, 0.06, 0.1, 0.3
 
 
 class Prediction(NamedTuple):
@@ -138,39 +138,59 @@ class PerformanceModel:
         return max(min(users, int(knobs.get("parallel", users))), 1)
 
     def _ms_per_token(self, knobs: Knobs, slots: int) -> tuple[float, float]:
-        sources, source_doubt = self._sources(self.speculation(knobs), slots)
-        tallies, weights = list(sources.values()), _weights(tuple(sources))
-        counts = self._weighed(weights @ np.array([tally.counts for tally in tallies]), knobs)
-        ms, time_doubt = self._round_time.ms(counts, self.drafter_of(knobs), self._terms(knobs, self._launches[0][0]))
-        # The standard error over the launches' texts, with what is typical counted as one launch more.
-        tokens = np.array([tally.tokens for tally in tallies])
-        each_ms = np.array([tally.counts for tally in tallies]) @ self._round_time.costs_of(self.drafter_of(knobs))
-        typical = _TEXT_DOUBT * sum(tally.accepted for tally in tallies) / tokens.sum()
-        misses = (each_ms / each_ms.sum() * tokens.sum() - tokens) / np.sqrt(tokens)
-        text_doubt = math.sqrt((typical**2 + misses @ misses) / len(tallies) / tokens.sum())
-        return ms / float(weights @ tokens), math.hypot(time_doubt, source_doubt, text_doubt)
-
-    def _sources(self, wanted: Speculation, slots: int) -> tuple[dict[Evidence, Tally], float]:
-        """The replies on which this speculation's rounds can be counted, and how far that count may be off."""
-        ngram, drafter = wanted.ngram, wanted.drafter
-        by_rule = [one for one in self._evidence if ngram and (by := one.speculation.ngram) and by.kind == ngram.kind]
-        doubt = statistics.fmean([abs(math.log(seen.rounds_ratio)) for seen in by_rule] or [0])
-        # Launches that wrote the same text are one sample of it, unless a drafter's rounds differ.
-        texts = {
-            (seen.text, drafter and seen.speculation): seen for seen in self._evidence if seen.tally(wanted, slots)
-        }
-        if found := {seen: tally for seen in texts.values() if (tally := seen.tally(wanted, slots))}:
-            is_derived = drafter and all(seen.speculation != wanted for seen in found)
-            return found, math.hypot(doubt, (_CHAIN_DOUBT if ngram else _DEPTH_DOUBT) if is_derived else 0)
+        """Launches of the same drafter at other settings count too, the less the more settings differ."""
+        wanted = self.speculation(knobs)
+        drafter = wanted.drafter
         alike = [
             it for one in self._evidence if drafter and (it := one.speculation.drafter) and it.kind == drafter.kind
         ]
-        guess_doubt = _BLIND_DOUBT
-        if drafter and alike:
-            novel = set(drafter.settings).difference(*(one.settings for one in alike))
-            is_deeper = all(one.draft_max < drafter.draft_max for one in alike)
-            guess_doubt = math.hypot(_SETTING_DOUBT * math.sqrt(len(novel)), _DEEPER_DOUBT * is_deeper)
-        return dict([self._guessed(wanted, self._evidence, slots)]), math.hypot(doubt, guess_doubt)
+        estimates = []
+        for seen in {one.settings: one for one in alike}.values() if drafter and not drafter.only_as_seen else ():
+            set_alike = replace(drafter, settings=seen.settings, stops_early=seen.stops_early)
+            if sources := self._sources(replace(wanted, drafter=set_alike), slots):
+                differing = len(set(drafter.settings) - set(seen.settings))
+                estimates.append((differing, *self._on(sources, knobs)))
+        if not estimates and (sources := self._sources(wanted, slots)):
+            estimates.append((0, *self._on(sources, knobs)))
+        if not estimates:
+            log_ms, time_doubt, text_doubt = self._on(dict([self._guessed(wanted, self._evidence, slots)]), knobs)
+            return math.exp(log_ms), math.hypot(time_doubt, text_doubt, _DEEPER_DOUBT if alike else _BLIND_DOUBT)
+        differing_counts, logs_ms, time_doubts, text_doubts = np.array(estimates).T
+        weights = 1 / (text_doubts**2 + differing_counts * _SETTING_DOUBT**2 + 1e-6)
+        novel = len(set(drafter.settings).difference(*(one.settings for one in alike))) if drafter else 0
+        count_doubt = math.sqrt(max(1 / weights.sum(), novel * _SETTING_DOUBT**2))
+        by_rule = [
+            one
+            for one in self._evidence
+            if wanted.ngram and (by := one.speculation.ngram) and by.kind == wanted.ngram.kind
+        ]
+        rule_doubt = statistics.fmean([abs(math.log(one.rounds_ratio)) for one in by_rule] or [0])
+        is_derived = drafter and all(one.speculation != wanted for one in self._evidence)
+        derived_doubt = (_CHAIN_DOUBT if wanted.ngram else _DEPTH_DOUBT) if is_derived else 0
+        doubt = math.hypot(np.average(time_doubts, weights=weights), count_doubt, rule_doubt, derived_doubt)
+        return math.exp(np.average(logs_ms, weights=weights)), doubt
+
+    def _sources(self, wanted: Speculation, slots: int) -> dict[Evidence, Tally]:
+        """Launches that wrote the same text are one sample of it, unless a drafter's rounds differ."""
+        found = {
+            (seen.text, wanted.drafter and seen.speculation): (seen, tally)
+            for seen in self._evidence
+            if (tally := seen.tally(wanted, slots))
+        }
+        return dict(found.values())
+
+    def _on(self, sources: Mapping[Evidence, Tally], knobs: Knobs) -> tuple[float, float, float]:
+        """The logarithm of the time for a token on these texts, and its doubt from the costs and from the text."""
+        tallies, weights, drafter = list(sources.values()), _weights(tuple(sources)), self.drafter_of(knobs)
+        counts, tokens = np.array([one.counts for one in tallies]), np.array([one.tokens for one in tallies])
+        terms = self._terms(knobs, self._launches[0][0])
+        ms, time_doubt = self._round_time.ms(self._weighed(weights @ counts, knobs), drafter, terms)
+        # The standard error over the launches' texts, with what is typical counted as one launch more.
+        each_ms = counts @ self._round_time.costs_of(drafter)
+        typical = _TEXT_DOUBT * sum(tally.accepted for tally in tallies) / tokens.sum()
+        misses = (each_ms / each_ms.sum() * tokens.sum() - tokens) / np.sqrt(tokens)
+        text_doubt = math.sqrt((typical**2 + misses @ misses) / len(tallies) / tokens.sum())
+        return math.log(ms / float(weights @ tokens)), time_doubt, text_doubt
 
     def _guessed(self, wanted: Speculation, evidence: Sequence[Evidence], slots: int) -> tuple[Evidence, Tally]:
         guess = imagined(wanted, evidence)

@@ -4,6 +4,7 @@ Tokens per round do not depend on the hardware or the load. N-gram types are rep
 runs for real while a grammar pins the reply to that text, so that all configs are judged on the same words.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,7 @@ from tuner.predict.performance import PerformanceModel
 from tuner.prove.estimate import Counts
 from tuner.prove.goal import Launches
 
+WRITING_SHARE = 0.9  # of its due, since a grammar slows the others by a tenth
 MIN_COUNTED_TASKS = 12  # fewer would add more noise than they take out
 
 
@@ -24,6 +26,7 @@ class RoundCounter:
     model: PerformanceModel
     tasks: Sequence[Task]
     mix: int
+    purpose: Purpose = Purpose.COUNT
 
     def count(
         self, configs: Sequence[Config], earlier: Sequence[Launch], until: float, on_launch: Callable[[Launch], None]
@@ -33,10 +36,12 @@ class RoundCounter:
         drafting = [config for speculation, config in by_speculation.items() if speculation.drafter]
         writer, *others = sorted(drafting, key=self._can_be_pinned) or configs[:1]
         waiting, launches = [writer, *filter(self._can_be_pinned, others)], list(earlier)
+        costs = [math.exp(-self.model.predict(it.knobs, Load(int(it.knobs["parallel"]))).gain) for it in waiting]
         for place, config in enumerate(waiting):
             now = self.runner.testbed.now()
-            work = partial(self._work, launches, writes=not place, until=now + (until - now) / (len(waiting) - place))
-            launches.append(self.runner.measure(config, Purpose.COUNT, work))
+            share = costs[place] / sum(costs[place:]) * (WRITING_SHARE if len(waiting) > place + 1 else 1)
+            work = partial(self._work, launches, writes=not place, until=now + share * (until - now))
+            launches.append(self.runner.measure(config, self.purpose, work))
             on_launch(launches[-1])
         return launches[len(earlier) :]
 

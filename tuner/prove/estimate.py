@@ -50,10 +50,11 @@ class Estimates:
     def gain(self, argv: Argv, over: Argv, confidence: float = CONFIDENCE, load: Load | None = None) -> Interval | None:
         """None with fewer than two rounds, which say nothing of the noise."""
         load = load or self.launches[argv][0].load
-        ours, theirs = ([launch.under(load) for launch in self.corrected(one)] for one in (argv, over))
+        counts = [next((it for it in self.counts if (it.argv, it.load) == (one, load)), None) for one in (argv, over)]
+        sides = (self.corrected(one) if all(counts) else self.launches[one] for one in (argv, over))
+        ours, theirs = ([launch.under(load) for launch in side] for side in sides)
         if len(ratios := paired_ratios(ours, theirs)) < 2:
             return None
-        counts = [next((it for it in self.counts if (it.argv, it.load) == (one, load)), None) for one in (argv, over)]
         error = _text_error(counts[0], counts[1]) if counts[0] and counts[1] else 0
         return widened(mean_ratio(ratios, confidence), error * max(map(_decode_share, (ours, theirs))), confidence)
 

@@ -14,7 +14,7 @@ import optuna
 from tuner.core.records import Config, Knobs, Outcome, Value
 from tuner.describe.knobs import chain
 from tuner.describe.space_file import LARGEST, OWN
-from tuner.prove.goal import LOG_MIN_GAIN, MIN_CONTEXT_GAIN, Goal
+from tuner.prove.goal import LOG_MIN_GAIN, Goal
 from tuner.search.parameters import finished, suggest
 from tuner.search.problem import Problem
 from tuner.search.space import Point
@@ -25,7 +25,10 @@ FRONT_SLACK = 0.2  # a launch stands for a trade-off that is not this much quick
 OPTIMISM = 0.5  # standard deviations, in what Optuna maximises
 FAILURE_DISCOUNT = 0.3  # of a type's promise, for each of its launches that failed
 CALIBRATION_COST = math.log(2)  # the deepest draft that is tried is at most this much slower than the best
-FIRST_TRIALS, LATER_TRIALS, KEPT_POINTS = 24, 6, 6  # in one study of the model; later ones go on from the kept points
+FIRST_TRIALS, LATER_TRIALS, KEPT_POINTS = 24, 6, 4  # in one study of the model; later ones go on from the kept points
+CHANGE_COST = 0.003  # for each knob that differs from the user's, so that a tie goes to the plainer config
+FRONT_SHARE = 1 / 4  # of the trials, while gains are still expected
+NEW_CONTEXT = 1.3  # the largest context moves by less with the depth of the draft
 MAX_CACHE_TYPES = 3
 GIVING_WAY = ("kv_type", "placement", "context", "ubatch")  # for a config to fit, the last one first
 
@@ -43,18 +46,22 @@ class Guided:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._kept: dict[Value | None, list[Point]] = {}
+        self._top = 0.0  # the best config's gain: a type that is far behind it is searched no further
 
     def __call__(self, problem: Problem) -> tuple[Config | None, bool]:
         """The most promising config, and whether it promises enough to go on for."""
         goal = problem.goal.within_reach(_cache_types(problem), lambda one: _largest_context(problem, one))
         best = problem.best(goal)
+        self._top = problem.predict(best.config).gain if best else 0
         pools = self._pools(problem, goal, best.config.knobs if best else problem.own_knobs)
         new = [one for pool in pools.values() for one in pool if one.fits and problem.trials.is_new(one.config)]
         if best is None and new:  # until something holds, the plainest config that should
             return min(new, key=lambda one: (len(chain(one.point["speculation"])), one.doubt - one.gain)).config, True
         improvement = _improvement(problem, best.config if best else problem.trials.own)
         leader = max(new, key=improvement, default=None)
-        if (leader is None or improvement(leader) < FRONT_WORTH) and (row := _trade_off(problem, goal, pools)):
+        is_fronts_turn = len(_traded(problem, goal)) < FRONT_SHARE * (len(problem.trials.all) - 1)
+        worth = FRONT_WORTH if is_fronts_turn else LOG_MIN_GAIN
+        if (leader is None or improvement(leader) < worth) and (row := _trade_off(problem, goal, pools)):
             return row, True
         if leader is None:
             return None, False
@@ -104,7 +111,8 @@ class Guided:
             for point in (*starts, *(self._kept.get(None, ()) if name is None else ())):
                 chosen = {knob: point[knob] for knob in knobs if knob in point}
                 study.add_trial(finished(chosen, choices, [promise(chosen)]))
-            study.optimize(lambda trial: promise(suggest(trial, choices, knobs)), n_trials=count)
+            if name not in self._kept or max(map(_promise, seen.values())) > self._top - FRONT_SLACK:
+                study.optimize(lambda trial: promise(suggest(trial, choices, knobs)), n_trials=count)
         pool = sorted(seen.values(), key=_promise, reverse=True)
         self._kept[name] = [one.point for one in pool[:KEPT_POINTS]]
         return pool
@@ -132,13 +140,18 @@ def _candidate(problem: Problem, goal: Goal, point: Point, giving_way: Sequence[
         config, trial = space.config(moved), problem.trials.find(space.config(moved))
         context = (trial and trial.launch and trial.launch.context_tokens) or int(config.knobs["context"])
         if goal.allows(config.knobs, context) and problem.should_run(config):
-            return Candidate(moved, config, *problem.predict(config), fits=True)
+            return Candidate(moved, config, *_gain(problem, config), fits=True)
     return Candidate(point, space.config(point), *problem.predict(space.config(point)), fits=False)
+
+
+def _gain(problem: Problem, config: Config) -> tuple[float, float]:
+    (gain, doubt), usual = problem.predict(config), problem.space.config({"speculation": config.knobs["speculation"]})
+    return gain - CHANGE_COST * sum(value != usual.knobs.get(knob) for knob, value in config.knobs.items()), doubt
 
 
 def _improvement(problem: Problem, best: Config) -> Callable[[Candidate], float]:
     """The gain over the best that a launch is expected to find. Doubt that both share is no reason to launch."""
-    to_beat, shared = problem.predict(best)
+    to_beat, shared = _gain(problem, best)
     failed = [
         set(chain(trial.config.knobs["speculation"]))
         for trial in problem.trials.all
@@ -165,13 +178,15 @@ def _calibrating(problem: Problem, goal: Goal, leader: Candidate) -> Config:
     is_first = drafter and all(problem.model.drafter_of(one.config.knobs) != drafter for _, one in trials.timed)
     wanted = []
     for asked in (one for one in space.choices.calibrations if one["speculation"] in chain(point["speculation"])):
-        moved = point | {knob: asked[knob] for knob in asked if knob in point and knob != "speculation" and is_first}
-        for knob in (knob for knob in asked if knob in point and space.baseline.engine.knob(knob).longest_draft):
+        moved = point
+        if is_first and problem.model.drafter_of(asked):  # alone, since in a chain it sees only the harder parts
+            moved = space.nearest({**leader.config.knobs, **asked}, asked["speculation"])
+        for knob in (knob for knob in asked if knob in moved and space.baseline.engine.knob(knob).longest_draft):
             steps = (_candidate(problem, goal, moved | {knob: it}) for it in space.by_distance(knob, asked[knob]))
             end = next((one for one in steps if one.fits and one.gain > leader.gain - CALIBRATION_COST), leader)
             length = float(end.config.knobs[knob])
             if not any(_is_near(length, knobs.get(knob, 0)) for knobs in seen):
-                is_shown = _is_near(length, leader.config.knobs[knob]) and not is_first
+                is_shown = moved is point and _is_near(length, leader.config.knobs[knob])
                 wanted.append(leader if is_shown else end)
     return max((one for one in wanted if trials.is_new(one.config)), key=_promise, default=leader).config
 
@@ -194,6 +209,16 @@ def _trade_off(problem: Problem, goal: Goal, pools: dict[Value, list[Candidate]]
     return None
 
 
+def _traded(problem: Problem, goal: Goal) -> list[Config]:
+    """The trials that were for the front."""
+    configs = (*(trial.config for trial in problem.trials.all), *problem.trials.begun)
+    return [
+        it
+        for it in configs
+        if it.knobs["kv_type"] != goal.kv_type or int(it.knobs.get("context", 0)) > goal.context_tokens
+    ]
+
+
 def _at_each_context(problem: Problem, goal: Goal, point: Point, kv_type: str) -> Iterator[Candidate]:
     point = point | {"kv_type": kv_type} if "kv_type" in point else point
     contexts = problem.space.choices.values["context"] if "context" in point else ()
@@ -204,13 +229,14 @@ def _at_each_context(problem: Problem, goal: Goal, point: Point, kv_type: str) -
 
 
 def _is_covered(problem: Problem, row: Candidate) -> bool:
-    knobs, trials = row.config.knobs, problem.trials
+    """By a trial with that cache type and about that context, which has the same drafter or is nearly as quick."""
+    knobs, trials, drafter_of = row.config.knobs, problem.trials, problem.model.drafter_of
     tried = [trial.config for trial in trials.all if trial.outcome != Outcome.OUT_OF_MEMORY]
     return any(
-        config.knobs["speculation"] == knobs["speculation"] or problem.predict(config).gain > row.gain - FRONT_SLACK
+        drafter_of(config.knobs) == drafter_of(knobs) or problem.predict(config).gain > row.gain - FRONT_SLACK
         for config in (*tried, *trials.begun)
         if config.knobs["kv_type"] == knobs["kv_type"]
-        if MIN_CONTEXT_GAIN * int(config.knobs.get("context", problem.own_knobs["context"])) > int(knobs["context"])
+        if NEW_CONTEXT * int(config.knobs.get("context", problem.own_knobs["context"])) > int(knobs["context"])
     )
 
 

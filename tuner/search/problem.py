@@ -18,6 +18,7 @@ class Related:
 
     memory: Sequence[Launch] = ()  # on this kind of card: their peaks correct the memory model
     texts: Sequence[Launch] = ()  # of this workload: their replies and their drafts
+    has_text: bool = False  # some of those were gathered for it, on many slots
 
 
 NOTHING_RELATED = Related()

@@ -2,7 +2,7 @@
 
 from tuner.setup.settings import Settings
 
-SEARCH_SHARE = 0.45  # the rest confirms and proves
+SEARCH_SHARE = 0.4  # the rest confirms and proves
 LAUNCHES_PER_BUDGET = 60
 MIN_CONCLUDING_LAUNCHES = 16  # two configs in five rounds, and the proofs
 CONCLUDING_LAUNCHES_PER_TRIAL = 1.5

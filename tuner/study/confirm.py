@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tuner.core.history import Launch, Purpose, build_of
 from tuner.core.records import Config, Finding, Outcome
@@ -63,8 +64,7 @@ class Confirmation:
         counting_s = COUNTING_SHARE * (planned_until - started)
         is_counted = self._is_worth_counting(configs[:2], counting_s / costs[0].seconds(prompts.sizing.tasks))
         if is_counted:
-            drafting = [config for config in configs[2:] if config in self._contenders(configs)]
-            self._count([*configs[1::-1], *drafting[:1]], started + counting_s)
+            self._count(configs[1::-1], started + counting_s)
         most = prompts.least_tasks if is_counted else prompts.tasks_per_round
         plan = schedule(costs, planned_until - self._now(), most, prompts.least_tasks)
         configs = configs[: len(plan.rounds)]
@@ -112,11 +112,7 @@ class Confirmation:
 
     def _count(self, configs: Sequence[Config], until: float) -> None:
         wide = [found for config in configs if (found := self._problem.space.on_many_slots(config, self._tasks))]
-
-        def tell(launch: Launch) -> None:
-            replies = many(sum(sample.timed or sample.pinned for sample in launch.samples), "reply", "replies")
-            self._search.tell("confirm", f"Counted the rounds of {launch.config.knobs['speculation']} on {replies}.")
-
+        tell = partial(self._search.tell_counted, "confirm")
         self._counted += self._counter(self._problem.model).count(wide, self._counted, until, tell)
 
     def _compare(self, configs: Sequence[Config], rounds: Sequence[int], tasks: int, until: float) -> bool:
@@ -183,7 +179,7 @@ class Confirmation:
         if self._own not in sound:
             return Confirmed(estimates, corrected, findings, [], None, self._runs)
         gains = self._goal.gains(estimates, contenders, self._own, attempt=len(self._runs) + 1)
-        winners = sorted((one for one in gains if self._goal.better(gains[one])), key=lambda one: -_value(gains[one]))
+        winners = sorted((one for one in gains if self._goal.better(gains[one])), key=lambda one: -_least(gains[one]))
         in_doubt = [] if winners else [one for one in gains if self._goal.may_be_better(gains[one])]
         question = None
         if in_doubt:
@@ -193,6 +189,10 @@ class Confirmation:
             gain = gains[config]
             question = OpenQuestion(argv=config.argv, gain=gain, settling_s=spent_s * self._goal.more_evidence(gain))
         return Confirmed(estimates, corrected, findings, winners, question, self._runs)
+
+
+def _least(gain: Interval | None) -> float:
+    return gain.low if gain else -math.inf
 
 
 def _value(gain: Interval | None) -> float:

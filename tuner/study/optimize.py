@@ -15,6 +15,7 @@ from tuner.core.text import many
 from tuner.measure.runner import Runner
 from tuner.measure.server import Testbed
 from tuner.search.dashboard import Dashboard
+from tuner.search.guided import Guided
 from tuner.search.problem import Problem
 from tuner.search.samplers import find_sampler, opening, propose
 from tuner.setup.budget import SEARCH_SHARE
@@ -118,6 +119,8 @@ def _search(search: Search, until: float, *, gives_up: bool) -> str:
             continue
         if decided[0] is not problem:
             limit = _limit(problem, settings.trials, until - search.runner.testbed.now())
+            if not limit and isinstance(sampler, Guided) and search.gather_text():
+                continue
             decided = problem, limit or propose(problem, sampler, rng, insist=settings.trials is not None)
         if isinstance(decided[1], Config):
             search.run_trial(decided[1], most=settings.trials)

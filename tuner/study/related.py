@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tuner.core.history import Launch, Study
+from tuner.core.history import Launch, Purpose, Study
 from tuner.core.records import Outcome
 from tuner.search.problem import Related
 from tuner.setup.setup import Setup
@@ -20,6 +20,7 @@ def related_launches(store: Store, setup: Setup, current: Study) -> Related:
     """A replay's spec is its own, so it neither learns from other studies nor teaches them."""
     memory: list[Launch] = []
     texts: list[Launch] = []
+    gathered: list[Launch] = []
     alike = [
         study
         for kind in SEARCHES
@@ -28,6 +29,10 @@ def related_launches(store: Store, setup: Setup, current: Study) -> Related:
     ]
     for study in alike[-MAX_STUDIES:][::-1]:
         runs = {run.id: run for run in store.runs(study) if run.info.dialect == setup.info.dialect}
+        same_prompts = study.spec["workload"][0] == setup.workload.digest
+        if same_prompts and not gathered:
+            stored = (one for run_id in runs for one in store.launches(run_id, traces=True, purpose=Purpose.TEXT))
+            gathered = [one for one in stored if one.outcome == Outcome.OK and _same_flags(SAMPLING_FLAGS, one, setup)]
         for trial in store.trials(study, traces=True):
             run, launch = runs.get(trial.run_id), trial.launch
             if not run or not launch or trial.outcome != Outcome.OK:
@@ -37,9 +42,9 @@ def related_launches(store: Store, setup: Setup, current: Study) -> Related:
             same_card = run.card.name == setup.card.name and run.info.env == setup.env
             if same_card and _same_flags(UNMODELLED_MEMORY_FLAGS, launch, setup):
                 memory.append(launch)
-            if study.spec["workload"][0] == setup.workload.digest and _same_flags(SAMPLING_FLAGS, launch, setup):
+            if same_prompts and _same_flags(SAMPLING_FLAGS, launch, setup):
                 texts.append(launch)
-    return Related(memory, texts[:MAX_TEXTS])
+    return Related(memory, [*gathered, *texts][:MAX_TEXTS], has_text=bool(gathered))
 
 
 def _same_flags(names: Sequence[str], launch: Launch, setup: Setup) -> bool:

@@ -1,16 +1,17 @@
-"""One worker's trials: the fit check, the launch, the race, and the faults that doom every other trial too."""
+"""One worker's trials: the fit check, the launch, and the faults that doom every other trial too."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 
 from tuner.core.errors import BadInput, CannotRun, TunerError
 from tuner.core.history import Launch, Purpose, Study, Trial
-from tuner.core.records import Config, Failure, Outcome, Request
+from tuner.core.records import Config, Failure, Outcome
+from tuner.core.text import many
 from tuner.measure.effect import NO_GPU
 from tuner.measure.runner import Runner, Session
-from tuner.prove.figures import shared_lengths, speedup
+from tuner.prove.counting import RoundCounter
 from tuner.search.dashboard import Dashboard
 from tuner.search.problem import Problem
 from tuner.search.trials import Trials
@@ -22,10 +23,10 @@ from tuner.store.lease import POLL_S
 from tuner.store.store import Store
 from tuner.study.related import related_launches
 
+TEXT_SHARE, TEXT_LAUNCHES = 0.08, 3  # for gathering text: of the budget, and at most as long as so many trials
+MAX_TEXT_TASKS = 64  # each is replayed for every n-gram config that is considered
+MIN_TEXT_GAIN = 4  # times the tasks of a trial
 DOOMED_AFTER = 3  # failures that are not about memory, with nothing having worked
-# The text alone moves a launch of 8 replies by 6%, so one reply by 17% and a difference of two by 24%.
-REPLY_NOISE = 0.24
-BEATEN_BY = 1.5  # standard deviations
 CUTOFF_FACTOR, CUTOFF_SLACK_S = 4, 10  # on one request, against the baseline's slowest
 
 
@@ -90,6 +91,29 @@ class Search:
         else:
             time.sleep(POLL_S)
 
+    def gather_text(self) -> bool:
+        """Once for a workload: many more replies than trials can afford, with each drafter's rounds at its deepest."""
+        problem, prompts, baseline = self.problem(), self.prompts, self.history.baselines.get(self.run_id)
+        if self._related.has_text or not prompts or not baseline:
+            return False
+        self._related = replace(self._related, has_text=True)
+        space, model, tasks = problem.space, problem.model, prompts.search(MAX_TEXT_TASKS)
+        # On a CPU a batch of deep drafts costs its every token, so the text is written without them.
+        drafting = [one for one in space.choices.calibrations if model.drafter_of(one) and not space.baseline.on_cpu]
+        configs = map(space.config, drafting or [{"speculation": "none"}])
+        wide = [found for config in configs if (found := space.on_many_slots(config, tasks))]
+        if wide and len(tasks) >= MIN_TEXT_GAIN * prompts.sizing.tasks and len(space.choices.active) > 1:
+            seconds = min(TEXT_SHARE * self.setup.settings.budget, TEXT_LAUNCHES * baseline.total_s)
+            counter = RoundCounter(self.runner, model, tasks, prompts.workload.mix, Purpose.TEXT)
+            texts = counter.count(wide, (), self.runner.testbed.now() + seconds, partial(self.tell_counted, "search"))
+            sound = [launch for launch in texts if launch.outcome == Outcome.OK]
+            self._related, self._posed = replace(self._related, texts=(*sound, *self._related.texts)), None
+        return True
+
+    def tell_counted(self, stage: str, launch: Launch) -> None:
+        replies = many(sum(sample.timed or sample.pinned for sample in launch.samples), "reply", "replies")
+        self.tell(stage, f"Counted the tokens per round of {launch.config.knobs['speculation']} on {replies}.")
+
     def finish(self, begun: Config, *, is_deadly: bool) -> None:
         """A trial whose worker died or left, with today's files."""
         config = self.setup.baseline.render(begun.knobs)
@@ -137,33 +161,14 @@ class Search:
         self.runner.measure(config, Purpose.SEARCH, self._answer, as_it_is=is_own, keep=keep)
 
     def _answer(self, session: Session) -> None:
-        """A trial that is clearly beaten is cut short. Kinds of prompt favour different configs, so it has had all."""
+        """A trial that is far slower than the user's command is cut short."""
         if session.server.startup.not_in_effect == NO_GPU:
             raise CannotRun(NO_GPU, "Give a CUDA build with --binary or --image, or use --gpu cpu.")
-        prompts, problem = self._sized(session), self.problem()
-        tasks, baseline = prompts.search(), self.history.baselines.get(self.run_id)
-        kv_type, context = str(session.config.knobs["kv_type"]), session.server.startup.context_tokens
-        rival = problem.best(replace(problem.goal, context_tokens=context, kv_type=kv_type, slos=()))
-        is_raced = baseline and rival and session.config != problem.space.without_speculation
-        beaten: list[Failure] = []
-
-        def is_beaten() -> bool:
-            so_far = session.launch
-            begun = sum(not sample.continues for sample in so_far.counted)
-            if is_raced and baseline and rival and 1 < begun < len(tasks) and begun % prompts.workload.mix == 0:
-                ratio = (speedup(so_far, baseline) or math.inf) / math.exp(problem.predict(rival.config).gain)
-                replies = len(shared_lengths([so_far, baseline]))
-                if math.log(ratio) * math.sqrt(replies or 1) < -BEATEN_BY * REPLY_NOISE:
-                    beaten.append(Failure(Outcome.BEATEN, f"At {ratio:.2f}× the best config after {replies} replies."))
-            return bool(beaten)
-
-        def limit_s(_: Request) -> float | None:
-            slowest_s = max((sample.latency_s for sample in baseline.samples), default=0) if baseline else 0
-            return CUTOFF_FACTOR * slowest_s + CUTOFF_SLACK_S if is_raced else None
-
-        session.serve(tasks, prompts.load, stop=is_beaten, limit=limit_s)
-        if beaten:
-            raise beaten[0]
+        prompts, baseline = self._sized(session), self.history.baselines.get(self.run_id)
+        limit_s = None
+        if baseline and session.config != self.problem().space.without_speculation:
+            limit_s = CUTOFF_FACTOR * max(sample.latency_s for sample in baseline.samples) + CUTOFF_SLACK_S
+        session.serve(prompts.search(), prompts.load, limit=lambda _: limit_s)
         if not any(sample.timed for sample in session.samples):
             raise Failure(Outcome.BAD_OUTPUT, "None of the prompts could be served.")
 
