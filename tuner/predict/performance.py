@@ -59,6 +59,10 @@ class PerformanceModel:
         (seconds, doubt), (usual_s, _) = (self._seconds(one, load) for one in (knobs, self._reference.config.knobs))
         return Prediction(math.log(usual_s / seconds), doubt)
 
+    def request_seconds(self, knobs: Knobs, load: Load) -> float:
+        """The server's time for one request, which the users who are served together share."""
+        return self._seconds(knobs, load)[0] / len(self._reference.counted) if self._launches else 0
+
     def with_launches(self, more: Sequence[tuple[int | None, Launch]]) -> "PerformanceModel":
         return replace(self, timed=(*self.timed, *more))
 
@@ -86,11 +90,11 @@ class PerformanceModel:
         return drafter.kind if drafter else None
 
     def launched_like(self, knobs: Knobs) -> list[Knobs]:
-        """The timed configs whose rounds bear on this one's: by the same drafter so set, or else by any n-gram type."""
+        """The timed configs whose rounds bear on this one's: by the same drafter, or else by any n-gram type."""
 
         def drafts_by(of: Knobs) -> object:
             drafter = self.speculation(of).drafter
-            return (drafter.kind, drafter.settings) if drafter else bool(self.speculation(of).ngram)
+            return (drafter.kind, drafter.stops_early) if drafter else bool(self.speculation(of).ngram)
 
         return [one.config.knobs for _, one in self.timed if drafts_by(one.config.knobs) == drafts_by(knobs)]
 
@@ -157,8 +161,8 @@ class PerformanceModel:
             return math.exp(log_ms), math.hypot(time_doubt, text_doubt, _DEEPER_DOUBT if alike else _BLIND_DOUBT)
         differing_counts, logs_ms, time_doubts, text_doubts = np.array(estimates).T
         weights = 1 / (text_doubts**2 + differing_counts * _SETTING_DOUBT**2 + 1e-6)
-        novel = len(set(drafter.settings).difference(*(one.settings for one in alike))) if drafter else 0
-        count_doubt = math.sqrt(max(1 / weights.sum(), novel * _SETTING_DOUBT**2))
+        is_novel = drafter and set(drafter.settings).difference(*(one.settings for one in alike))
+        count_doubt = max(weights.sum() ** -0.5, _SETTING_DOUBT if is_novel else 0)
         by_rule = [
             one
             for one in self._evidence

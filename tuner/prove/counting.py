@@ -4,7 +4,7 @@ Tokens per round do not depend on the hardware or the load. N-gram types are rep
 runs for real while a grammar pins the reply to that text, so that all configs are judged on the same words.
 """
 
-import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +17,7 @@ from tuner.prove.estimate import Counts
 from tuner.prove.goal import Launches
 
 WRITING_SHARE = 0.9  # of its due, since a grammar slows the others by a tenth
+MIN_WAVES = 3  # of requests that a launch has time for, since it must wait for its last
 MIN_COUNTED_TASKS = 12  # fewer would add more noise than they take out
 
 
@@ -32,11 +33,8 @@ class RoundCounter:
         self, configs: Sequence[Config], earlier: Sequence[Launch], until: float, on_launch: Callable[[Launch], None]
     ) -> list[Launch]:
         """One launch for each drafter among `configs`, which have many slots. The first adds to the `earlier` text."""
-        by_speculation = {self.model.speculation(config.knobs): config for config in configs}
-        drafting = [config for speculation, config in by_speculation.items() if speculation.drafter]
-        writer, *others = sorted(drafting, key=self._can_be_pinned) or configs[:1]
-        waiting, launches = [writer, *filter(self._can_be_pinned, others)], list(earlier)
-        costs = [math.exp(-self.model.predict(it.knobs, Load(int(it.knobs["parallel"]))).gain) for it in waiting]
+        waiting, launches = self._to_launch(configs), list(earlier)
+        costs = [self._task_s(config, int(config.knobs["parallel"])) for config in waiting]
         for place, config in enumerate(waiting):
             now = self.runner.testbed.now()
             share = costs[place] / sum(costs[place:]) * (WRITING_SHARE if len(waiting) > place + 1 else 1)
@@ -44,6 +42,11 @@ class RoundCounter:
             launches.append(self.runner.measure(config, self.purpose, work))
             on_launch(launches[-1])
         return launches[len(earlier) :]
+
+    def tasks_within(self, configs: Sequence[Config], seconds: float, load_s: float) -> float:
+        """How many could be counted."""
+        waiting = self._to_launch(configs)
+        return (seconds - load_s * len(waiting)) / sum(self._task_s(it, int(it.knobs["parallel"])) for it in waiting)
 
     def counts(self, timed: Mapping[Config, Launches], counted: Sequence[Launch]) -> list[Counts]:
         """Of the configs that have been counted, on the tasks that all of those were counted on."""
@@ -62,8 +65,22 @@ class RoundCounter:
             for load in timed[config][0].loads
         ]
 
+    def _to_launch(self, configs: Sequence[Config]) -> list[Config]:
+        by_speculation = {self.model.speculation(config.knobs): config for config in configs}
+        drafting = [config for speculation, config in by_speculation.items() if speculation.drafter]
+        writer, *others = sorted(drafting, key=self._can_be_pinned) or configs[:1]
+        return [writer, *filter(self._can_be_pinned, others)]
+
+    def _task_s(self, config: Config, users: int) -> float:
+        request_s = self.model.request_seconds(config.knobs, Load(users))
+        return max(request_s * statistics.fmean(map(len, self.tasks)), 1e-6)
+
     def _work(self, launches: Sequence[Launch], session: Session, *, writes: bool, until: float) -> None:
         slots, done = int(session.config.knobs["parallel"]), self._counted(session.config, launches)
+        left_s = until - self.runner.testbed.now()
+        while (wave_s := slots * self._task_s(session.config, slots)) * MIN_WAVES > left_s and slots > 1:
+            slots //= 2
+        until -= min(wave_s, left_s) / 2
         texts = [one for name, one in _usable(launches).items() if name not in done]
         if texts and self._can_be_pinned(session.config):
             pins = [PinnedText(one.request_id, one.kind, one.reply.prompt_ids, one.reply.output_ids) for one in texts]

@@ -65,7 +65,7 @@ class Setup:
     left_out: tuple[str, ...] = ()  # the user's flags and variables that are no part of a config, by name
     notes: tuple[str, ...] = ()
     replay: bool = False
-    sizing: Sizing | None = None  # where the prompts are fixed, and each has one reply
+    sizing: Sizing | None = None  # where the prompts are fixed
     stored_name: str | None = None  # of the study that it goes on with, where that is not its own
     once_misread: Mapping[str, str] = field(default_factory=dict)  # by the first release: the spec's key, and how
     lacking: BadInput | None = None  # what the engine lacks to run the command, which is then as the user wrote it
@@ -115,9 +115,7 @@ class Setup:
         workload = self.request_filter.on(workload) if self.request_filter else workload
         slots = int(self.baseline.command.number("--parallel") or 1)
         other_load = ONE_USER if self.load != ONE_USER else Load(slots) if slots > 1 else None
-        return Prompts(
-            workload, sizing, self.settings.seed, None if self.sizing else other_load, once=bool(self.sizing)
-        )
+        return Prompts(workload, sizing, self.settings.seed, None if self.replay else other_load, once=self.replay)
 
     def prompts_sized_by(self, session: Session, allowance_s: float | None = None) -> Prompts:
         workload = replace(self.workload, load=self.load)

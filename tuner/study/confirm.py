@@ -20,7 +20,6 @@ from tuner.study.finalists import without_spare_context
 from tuner.study.search import Search
 
 COUNTING_SHARE = 0.4  # of the time for the confirmation
-MIN_COUNTING_LAUNCHES = 3  # with less time than that many, the text would be little more than the rounds' own
 MAX_COUNTED_TASKS = 320
 MAX_ROUNDS = 40
 TIGHT = 1.015  # an interval this close to its value leaves nothing to learn
@@ -61,10 +60,7 @@ class Confirmation:
         """An open verdict takes it on to `open_until`, and a machine that is slower than in the search to `until`."""
         started, prompts, configs = self._now(), self._prompts, list(self._entrants)
         costs = [Cost.of(launch, prompts.sizing.tasks) for launch in self._entrants.values()]
-        counting_s = COUNTING_SHARE * (planned_until - started)
-        is_counted = self._is_worth_counting(configs[:2], counting_s / costs[0].seconds(prompts.sizing.tasks))
-        if is_counted:
-            self._count(configs[1::-1], started + counting_s)
+        is_counted = self._count(configs[1::-1], COUNTING_SHARE * (planned_until - started))
         most = prompts.least_tasks if is_counted else prompts.tasks_per_round
         plan = schedule(costs, planned_until - self._now(), most, prompts.least_tasks)
         configs = configs[: len(plan.rounds)]
@@ -101,19 +97,21 @@ class Confirmation:
         ids = (*Conclusion.model_validate(runs[-1].conclusion).earlier_runs, runs[-1].id) if runs else ()
         return ids, [launch for run_id in ids for launch in search.store.launches(run_id, traces=True)]
 
-    def _is_worth_counting(self, main: Sequence[Config], launches: float) -> bool:
-        speculates = any(config.knobs["speculation"] != "none" for config in main)
-        has_text = len(self._tasks) >= max(MIN_COUNTED_TASKS, 2 * MIN_ROUNDS * self._prompts.tasks_per_round)
-        can_launch = all(self._problem.space.on_many_slots(config, self._tasks) for config in main)
-        return len(main) > 1 and speculates and has_text and can_launch and launches >= MIN_COUNTING_LAUNCHES
-
     def _counter(self, model: PerformanceModel) -> RoundCounter:
         return RoundCounter(self._search.runner, model, self._tasks, self._prompts.workload.mix)
 
-    def _count(self, configs: Sequence[Config], until: float) -> None:
-        wide = [found for config in configs if (found := self._problem.space.on_many_slots(config, self._tasks))]
+    def _count(self, main: Sequence[Config], seconds: float) -> bool:
+        """Only where that gives far more text than the rounds have of their own."""
+        wide = [found for config in main if (found := self._problem.space.on_many_slots(config, self._tasks))]
+        if len(wide) < 2 or all(config.knobs["speculation"] == "none" for config in main):
+            return False
+        counter, load_s = self._counter(self._problem.model), self._entrants[main[0]].load_s
+        tasks = min(len(self._tasks), counter.tasks_within(wide, seconds, load_s))
+        if tasks < 2 * max(MIN_COUNTED_TASKS, MIN_ROUNDS * self._prompts.tasks_per_round):
+            return False
         tell = partial(self._search.tell_counted, "confirm")
-        self._counted += self._counter(self._problem.model).count(wide, self._counted, until, tell)
+        self._counted += counter.count(wide, self._counted, self._now() + seconds, tell)
+        return True
 
     def _compare(self, configs: Sequence[Config], rounds: Sequence[int], tasks: int, until: float) -> bool:
         """Returns whether every config had new prompts to answer."""

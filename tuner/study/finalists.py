@@ -8,6 +8,9 @@ from tuner.core.records import Config, Outcome
 from tuner.prove.goal import LOG_MIN_GAIN, WORTHWHILE_GAIN, Goal
 from tuner.search.problem import Problem
 
+NEEDLESS = 0.007  # a change that is predicted to gain less is not worth a line in the user's command
+FOR_THE_GOAL = ("speculation", "context", "kv_type", "placement")
+
 
 def finalists(problem: Problem, goal: Goal) -> dict[Config, Launch]:
     """Each with the search launch that stands for it, in the order in which they deserve the budget."""
@@ -18,14 +21,14 @@ def finalists(problem: Problem, goal: Goal) -> dict[Config, Launch]:
     ]
     promising.sort(key=lambda launch: not goal.feasible([launch]))
     plain = trials.find(problem.space.without_speculation)
-    contenders = [(without_spare_context(problem, _without_idle_speculation(problem, one)), one) for one in promising]
+    contenders = [(without_spare_context(problem, _plainest(problem, one)), one) for one in promising]
     contenders = [pair for pair in contenders if not must_beat or trials.find(pair[0]) is not trials.find(trials.own)]
     ordered = [
         *([(baseline.config, baseline)] if baseline else []),
         *contenders[:1],
         *([(plain.config, plain.launch)] if plain and plain.launch and plain.outcome == Outcome.OK else []),
         *_runner_up(contenders),
-        *((_without_idle_speculation(problem, one), one) for one in _trade_offs(problem, goal, promising[:1])),
+        *((_plainest(problem, one), one) for one in _trade_offs(problem, goal, promising[:1])),
     ]
     chosen: dict[object, tuple[Config, Launch]] = {}
     for config, launch in ordered:
@@ -43,14 +46,20 @@ def without_spare_context(problem: Problem, config: Config) -> Config:
     return smaller if problem.space.can_launch(smaller) else config
 
 
-def _without_idle_speculation(problem: Problem, launch: Launch) -> Config:
-    """A drafter that found nothing to draft, and would not on the other launches' text, only takes memory."""
-    config = launch.config
-    if config.knobs["speculation"] == "none" or any(one.reply.drafted for one in launch.samples):
-        return config
-    plain = problem.space.baseline.render({**config.knobs, "speculation": "none"})
-    is_idle = problem.predict(config).gain < problem.predict(plain).gain + LOG_MIN_GAIN
-    return plain if is_idle and problem.space.can_launch(plain) else config
+def _plainest(problem: Problem, launch: Launch) -> Config:
+    """Without the changes that the search made in passing. A drafter that drafted nothing only takes memory."""
+    config, space = launch.config, problem.space
+    usual = space.config({"speculation": config.knobs["speculation"]}).knobs
+    undone = {} if problem.goal.slos else {knob: it for knob, it in usual.items() if knob not in FOR_THE_GOAL}
+    if not any(one.reply.drafted for one in launch.samples):
+        undone["speculation"] = "none"
+    for knob, value in undone.items():
+        if config.knobs.get(knob, value) != value:
+            plainer = space.baseline.render({**config.knobs, knob: value})
+            loss = problem.predict(config).gain - problem.predict(plainer).gain
+            if loss < (LOG_MIN_GAIN if knob == "speculation" else NEEDLESS) and problem.should_run(plainer):
+                config = plainer
+    return config
 
 
 def _may_win(problem: Problem, launch: Launch) -> bool:
