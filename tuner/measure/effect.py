@@ -88,8 +88,8 @@ def _overridden(knobs: Knobs, log: str, context_tokens: int) -> str:
     for knob, pattern in (("batch", patterns.batch), ("ubatch", patterns.ubatch)):
         if knob not in knobs or not (used := re.search(pattern, log)):
             continue
-        # A batch is always clipped to the context, and a ubatch to the batch.
-        asked = min(int(knobs[knob]), int(knobs.get("batch", 0)), context_tokens)
+        # A batch is always clipped to the context before that is padded, and a ubatch to the batch.
+        asked = min(int(knobs[knob]), int(knobs.get("batch", 0)), int(knobs.get("context") or context_tokens))
         if int(used[1]) < asked:
             return f"The server lowered {knob} from {asked} to {used[1]}."
         if int(used[1]) > max(int(knobs[knob]), SMALLEST_BATCH):
