@@ -1,8 +1,12 @@
 """What holds for every type of speculation in every engine file, on drafters' headers as the engines read them."""
 
+import math
+from dataclasses import replace
+
 import pytest
 
 from tests.describe.test_gguf import DENSE, blocks, read, write
+from tests.support.launches import launch, sample
 from tuner.core.errors import BadInput
 from tuner.describe.dialect import dialects, find_dialect
 from tuner.describe.engine import Engine
@@ -12,6 +16,7 @@ from tuner.describe.space_file import load_space
 from tuner.describe.translate import translate
 from tuner.describe.vetting import refuse_untunable, vet_speculation
 from tuner.predict.fit import Fit
+from tuner.predict.performance import PerformanceModel
 from tuner.predict.speculation import speculation_of
 
 TYPES = [(name, kind) for name, dialect in dialects().items() for kind in dialect.types]
@@ -92,6 +97,12 @@ def test_a_type_is_charged_its_memory(shapes, dialect, kind):
 def test_a_type_gets_a_prediction(shapes, dialect, kind):
     base = baseline(dialect, shapes, kind)
     knobs = base.render({"speculation": kind, "adaptive_depth": False}).knobs
+    tokens = tuple(range(10)) * 10
+    samples = [sample(f"request {number}", 50, tokens=100) for number in range(4)]
+    samples = [replace(one, reply=replace(one.reply, prompt_ids=tokens, output_ids=tokens)) for one in samples]
+    own = replace(launch("own", 50, samples=samples), config=base.config)
+    gain, doubt = PerformanceModel(base.engine, shapes["target"], timed=[(1, own)]).predict(knobs)
+    assert math.isfinite(gain) and gain != 0 and 0 < doubt < math.inf
     modelled = speculation_of(knobs, base.engine)
     assert modelled.ngram or (modelled.drafter.family, modelled.drafter.only_as_seen) == (
         base.engine.speculation[kind].family,
