@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from random import Random
 
 from tuner.core.history import Purpose
 from tuner.core.records import Config, Load, Request, Task
@@ -30,15 +31,17 @@ from tuner.measure.live_testbed import LiveTestbed
 from tuner.measure.runner import Runner, Session
 from tuner.prove.figures import figures
 
-PROMPT_CHARACTERS, SLOT_TOKENS = 200, 256
+PROMPT_CHARACTERS, SLOT_TOKENS = 200, 384
 TARGET_TOKENS_PER_S = 600
 FIELDS = {"ignore_eos": True, "temperature": 0}
 
 
 def tasks_of(count: int, reply_tokens: int) -> list[Task]:
+    """Replies differ in length, as real ones do. Users who stay in step race each other into one batch."""
+    lengths = [round(reply_tokens * Random(number).uniform(0.5, 1.5)) for number in range(count)]
     prompts = (filler(number, PROMPT_CHARACTERS)[:PROMPT_CHARACTERS] for number in range(count))
     return [
-        (Request(str(number), "chat", ({"role": "user", "content": prompt},), reply_tokens, FIELDS),)
+        (Request(str(number), "chat", ({"role": "user", "content": prompt},), lengths[number], FIELDS),)
         for number, prompt in enumerate(prompts)
     ]
 

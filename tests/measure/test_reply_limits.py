@@ -2,10 +2,9 @@
 
 import asyncio
 import json
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 from itertools import repeat
 
-import httpx
 import pytest
 
 from tests.test_fuzz import damaged
@@ -33,17 +32,19 @@ class Canned(Clock):
     def __init__(self, route, chunks, status):
         self.route, self.chunks, self.status = route, chunks, status
 
-    def transport(self, url):
+    def transport(self, url, key):
+        return self
+
+    @asynccontextmanager
+    async def open(self, route, body):
         async def sent(chunks):
             for chunk in chunks:
                 yield chunk
 
-        def answer(request):
-            if request.url.path == self.route:
-                return httpx.Response(self.status, content=sent(self.chunks))
-            return httpx.Response(200, content=sent([BODIES[request.url.path].encode()]))
+        yield (self.status, sent(self.chunks)) if route == self.route else (200, sent([BODIES[route].encode()]))
 
-        return httpx.MockTransport(answer)
+    async def close(self):
+        pass
 
 
 def ask(route=None, chunks=(), status=200, **callbacks):

@@ -8,11 +8,11 @@ import asyncio
 import http.client
 import json
 import selectors
-from contextlib import closing
-
-import httpx
+from contextlib import aclosing, asynccontextmanager, closing
+from urllib.parse import urlsplit
 
 from tuner.measure.clock import Clock
+from tuner.measure.transport import Disconnected, Transport
 
 LOAD_S = 1.0
 
@@ -30,9 +30,9 @@ class ScriptedClock(Clock):
     def event_loop(self):
         return _Loop(self)
 
-    def transport(self, url):
+    def transport(self, url, key):
         self.time_s += LOAD_S
-        return _Transport()
+        return _Transport(url)
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -53,52 +53,50 @@ class _Selector(selectors.DefaultSelector):
         return ready
 
 
-class _Transport(httpx.AsyncBaseTransport):
-    def __init__(self):
-        self.busy, self.slots = 0, None
+class _Transport(Transport):
+    def __init__(self, url):
+        super().__init__(url, None)
+        self._address, self._busy, self._slots = urlsplit(url).netloc, 0, None
 
-    async def handle_async_request(self, request):
-        if "completion" not in request.url.path:
-            status, body = _fetch(request)
-            if request.url.path == "/props":
-                self.slots = asyncio.Semaphore(json.loads(body)["total_slots"])
-            return httpx.Response(status, stream=httpx.ByteStream(body))
-        await self.slots.acquire()
-        status, body = _fetch(request)
-        return httpx.Response(status, stream=_Played(self, body))
+    @asynccontextmanager
+    async def open(self, route, body):
+        if "completion" not in route:
+            status, content = self._fetch(route, body)
+            if route == "/props":
+                self._slots = asyncio.Semaphore(json.loads(content)["total_slots"])
+            yield status, self._played(content)
+            return
+        async with self._slots:
+            status, content = self._fetch(route, body)
+            self._busy += 1
+            try:
+                async with aclosing(self._played(content)) as chunks:
+                    yield status, chunks
+            finally:
+                self._busy -= 1
 
-
-class _Played(httpx.AsyncByteStream):
-    """Holds a slot. A round takes longer for each other slot that is busy, and the reported times say so."""
-
-    def __init__(self, transport, body):
-        self._transport, self._body = transport, body
-        transport.busy += 1
-
-    async def __aiter__(self):
+    async def _played(self, content):
+        """A round takes longer for each other slot that is busy, and the reported times say so."""
         crowded_ms = 0.0
-        for part in self._body.split(b"\n\n"):
-            if b'"takes_ms"' not in part or not part.endswith(b"}"):
+        for part in content.split(b"\n\n"):
+            if not (part.startswith(b"data: ") and b'"takes_ms"' in part and part.endswith(b"}")):
                 yield part + b"\n\n"
                 continue
             event = json.loads(part.removeprefix(b"data: "))
-            more_ms = event["crowding_ms"] * (self._transport.busy - 1)
+            more_ms = event["crowding_ms"] * (self._busy - 1)
             if event["takes_ms"]:
                 await asyncio.sleep((event["takes_ms"] + more_ms) / 1000)
             crowded_ms += more_ms
             event["timings"]["predicted_ms"] += crowded_ms
             yield f"data: {json.dumps(event)}\n\n".encode()
 
-    async def aclose(self):
-        self._transport.busy -= 1
-        self._transport.slots.release()
-
-
-def _fetch(request):
-    with closing(http.client.HTTPConnection(request.url.host, request.url.port)) as connection:
-        try:
-            connection.request(request.method, request.url.path, request.content, {"Scripted-Clock": "on"})
-            response = connection.getresponse()
-            return response.status, response.read()
-        except OSError as error:
-            raise httpx.ConnectError(str(error)) from error
+    def _fetch(self, route, body):
+        with closing(http.client.HTTPConnection(self._address)) as connection:
+            try:
+                connection.request(
+                    "POST" if body else "GET", route, body and json.dumps(body), {"Scripted-Clock": "on"}
+                )
+                response = connection.getresponse()
+                return response.status, response.read()
+            except OSError as error:
+                raise Disconnected(str(error)) from error

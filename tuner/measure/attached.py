@@ -12,6 +12,7 @@ from tuner.measure.client import Client
 from tuner.measure.clock import Clock
 from tuner.measure.live_server import LiveServer
 from tuner.measure.server import Server, Testbed, Unservable
+from tuner.measure.transport import Disconnected
 from tuner.measure.watchdog import Observer
 from tuner.measure.wire import Props, ServerError, SlotState
 
@@ -56,8 +57,8 @@ class AttachedTestbed(Testbed):
         try:
             with closing(self._client()) as client:
                 props = client.run(client.call("/props", Props))
-        except httpx.HTTPError as error:
-            raise CannotRun(f"Nothing answers at {self.url}: {str(error).rstrip('.')}.", remedy) from error
+        except Disconnected as error:
+            raise CannotRun(f"Nothing answers at {self.url}: {error}.", remedy) from error
         except (ServerError, Failure, Unservable) as error:
             if getattr(error, "code", None) in (401, 403):
                 cause = f"The server at {self.url} {'refuses the key' if self._key else 'wants a key'}."

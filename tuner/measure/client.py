@@ -1,17 +1,17 @@
 """Requests to one server, any number at once, each with a guard against a hang and a limit on its bytes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any, TypeVar
-
-import httpx
 
 from tuner.core.records import Failure, Outcome
 from tuner.measure.clock import Clock
 from tuner.measure.stream import StreamReader
+from tuner.measure.transport import Disconnected
 from tuner.measure.wire import Answer, Model, ServerError, parsed
 
 PREFILL_PATIENCE = 10  # prefill reports once a batch, and a batch can take minutes on a CPU
@@ -37,10 +37,7 @@ class _Flight:
 
 class Client:
     def __init__(self, url: str, key: str | None, hang_s: float, clock: Clock, limits: BodyLimits | None = None):
-        headers = {"Connection": "close", "Accept-Encoding": "identity"}  # the limits count bytes as they are sent
-        headers |= {"Authorization": f"Bearer {key}"} if key else {}
-        transport = clock.transport(url)  # with a transport of its own, no proxy comes between
-        self._http = httpx.AsyncClient(base_url=url, headers=headers, timeout=None, transport=transport)
+        self._transport = clock.transport(url, key)
         self.clock = clock
         self.hang_s = hang_s
         self._limits = limits or BodyLimits()
@@ -49,7 +46,7 @@ class Client:
         self._thread = ThreadPoolExecutor(1, "client")  # the caller's may have a loop running, as in a notebook
 
     def close(self) -> None:
-        self.run(self._http.aclose())
+        self.run(self._transport.close())
         self.run(self._loop.shutdown_asyncgens())
         self._thread.shutdown()
         self._loop.close()
@@ -69,39 +66,42 @@ class Client:
 
     async def is_healthy(self) -> bool:
         try:
-            async with asyncio.timeout(HEALTH_TIMEOUT_S), self._http.stream("GET", "/health") as response:
-                return response.is_success
-        except (httpx.TransportError, TimeoutError):
+            async with asyncio.timeout(HEALTH_TIMEOUT_S), self._transport.open("/health", None) as (status, _):
+                return status == HTTPStatus.OK
+        except (Disconnected, TimeoutError):
             return False
 
     async def call(self, route: str, model: type[Model], body: Mapping[str, Any] | None = None) -> Model:
+        content = bytearray()
         with self._watched(None):
-            async with self._opened(route, body) as response:
-                return parsed(model, await self._whole(response, self._limits.body_mib))
+            await self._request(route, body, content.extend, self._limits.body_mib)
+        return parsed(model, bytes(content))
 
     async def stream(self, route: str, body: Mapping[str, Any], reader: StreamReader) -> None:
         body = {**body, "stream": True, "timings_per_token": True, "return_progress": True}
-        started = self.clock.now()
+        now, started = self.clock.now, self.clock.now()
         with self._watched(reader):
-            async with (
-                self._opened(route, body) as response,
-                aclosing(_bounded(response, self._limits.stream_mib)) as chunks,
-            ):
-                async for chunk in chunks:
-                    reader.receive(chunk, self.clock.now() - started)
+            await self._request(
+                route, body, lambda chunk: reader.receive(chunk, now() - started), self._limits.stream_mib
+            )
 
-    @asynccontextmanager
-    async def _opened(self, route: str, body: Mapping[str, Any] | None) -> AsyncIterator[httpx.Response]:
-        async with self._http.stream("POST" if body else "GET", route, json=body) as response:
-            if response.is_error:
-                content, error = await self._whole(response, self._limits.error_mib), None
-                with suppress(Failure):  # a proxy in between answers in its own way
-                    error = parsed(Answer, content).error
-                raise ServerError(error or {"code": response.status_code, "message": response.reason_phrase})
-            yield response
-
-    async def _whole(self, response: httpx.Response, limit_mib: int) -> bytes:
-        return b"".join([chunk async for chunk in _bounded(response, limit_mib)])
+    async def _request(
+        self, route: str, body: Mapping[str, Any] | None, receive: Callable[[bytes], None], limit_mib: int
+    ) -> None:
+        total_bytes, refusal = 0, bytearray()
+        async with self._transport.open(route, body) as (status, chunks):
+            if status != HTTPStatus.OK:
+                receive, limit_mib = refusal.extend, self._limits.error_mib
+            async for chunk in chunks:
+                total_bytes += len(chunk)
+                if total_bytes > limit_mib * 2**20:
+                    raise Failure(Outcome.BAD_OUTPUT, f"The reply to {route} ran past {limit_mib} MiB.")
+                receive(chunk)
+        if status != HTTPStatus.OK:
+            error = None
+            with suppress(Failure):  # a proxy in between answers in its own way
+                error = parsed(Answer, bytes(refusal)).error
+            raise ServerError(error or {"code": status, "message": f"HTTP status {status}"})
 
     @contextmanager
     def _watched(self, reader: StreamReader | None) -> Iterator[None]:
@@ -137,15 +137,6 @@ class Client:
                 if flight.silence >= 1:
                     among = f" for one of {len(readers)} requests" if len(readers) > 1 else ""
                     raise Failure(Outcome.HANG, f"No token came for {patience * self.hang_s:.0f} s{among}.")
-
-
-async def _bounded(response: httpx.Response, limit_mib: int) -> AsyncGenerator[bytes, None]:
-    total_bytes = 0
-    async for chunk in response.aiter_raw():
-        total_bytes += len(chunk)
-        if total_bytes > limit_mib * 2**20:
-            raise Failure(Outcome.BAD_OUTPUT, f"The reply to {response.request.url.path} ran past {limit_mib} MiB.")
-        yield chunk
 
 
 def _first(error: BaseException) -> BaseException:

@@ -3,9 +3,8 @@
 import asyncio
 import time
 
-import httpx
-
 from tuner.machine.cpu_wait import cpu_wait_s
+from tuner.measure.transport import Transport
 
 
 class Clock:
@@ -21,7 +20,5 @@ class Clock:
         """One whose `time` is `now`."""
         return asyncio.new_event_loop()
 
-    def transport(self, url: str) -> httpx.AsyncBaseTransport:
-        """To one server. Loading certificates would cost every launch 60 ms, so plain HTTP goes without."""
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)  # it may close one as it is reused
-        return httpx.AsyncHTTPTransport(verify=url.startswith("https:"), limits=limits)
+    def transport(self, url: str, key: str | None) -> Transport:
+        return Transport(url, key)

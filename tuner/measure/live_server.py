@@ -9,8 +9,6 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
-import httpx
-
 from tuner.core.history import Sample
 from tuner.core.records import ONE_USER, Failure, Load, Outcome, PinnedText, Reply, Request, Task
 from tuner.describe.dialect import server_facts
@@ -19,6 +17,7 @@ from tuner.measure.reread import reread
 from tuner.measure.server import Completion, Server, Serving, Startup, Unservable
 from tuner.measure.stream import StreamReader
 from tuner.measure.traffic import BALLAST, Traffic, check_carried, overloaded
+from tuner.measure.transport import Disconnected
 from tuner.measure.watchdog import Observer
 from tuner.measure.wire import Props, ServerError, SlotState, SlotStates, Templated, Tokenized
 
@@ -203,7 +202,7 @@ class LiveServer(Server):
             raise _refusal(error) or error from None
         reply = reader.reply(self.client.clock.now() - started)
         if reply is None:
-            raise httpx.RemoteProtocolError("the stream was cut")
+            raise Disconnected("the stream was cut")
         return replace(self._metered(reply), memory_mib=self._observer.checked_memory_mib())
 
     def _metered(self, reply: Reply) -> Reply:
@@ -230,7 +229,7 @@ class LiveServer(Server):
             return self.client.run(work)
         except ServerError as error:
             raise _refusal(error) or self._observer.explain(f"The server answered with an error: {error}") from error
-        except httpx.HTTPError as error:
+        except Disconnected as error:
             raise self._observer.explain(f"The connection broke: {error}.", may_be_dying=True) from error
 
 

@@ -68,7 +68,7 @@ class LiveTestbed(Testbed):
 
     @contextmanager
     def launch(self, config: Config, log_path: Path) -> Iterator[Server]:
-        """On a busy machine a load that fails at once often exits ahead of its log, and is repeated to learn why."""
+        """Builds before 1.0 often exit ahead of their log when a load fails, so that is repeated to learn why."""
         refuse_imposed(self._engine.split(config.argv), self._imposed)
         quick_until = self.now() + QUICK_FAILURE_S
         for attempt in range(1, LOAD_ATTEMPTS + 1):
