@@ -94,7 +94,9 @@ class Jobs:
             able = [one for one in offered if is_meant_for(offer.settings, one.card)]
         if not able:
             wanted = job.gpu or (offer and offer.settings.gpu)
-            needs = f"the device {wanted}" if wanted else "a device that suits it"
+            needs = (
+                f"the device {wanted}" if wanted else "a GPU with enough memory, or the device that its command names"
+            )
             present = ", ".join(sorted({one.card.name for one in offered}))
             return f"This study needs {needs}, and the workers have only: {present}. Start 'tuner worker' beside one."
         if all(one.job_id for one in able):

@@ -70,14 +70,17 @@ def _footprints(setup: Setup, space: SearchSpace) -> tuple[Footprint, ...]:
         for kv_type in space.choices.values.get("kv_type", (own["kv_type"],)):
             config = space.config({"speculation": speculation, "kv_type": kv_type, **placement, **depth})
             memory_mib = fit.estimate(config).device_mib
+            fits = memory_mib <= fit.limit_mib
+            # The largest is solved with a margin to spare, and so can fall short of a context that just fits.
+            largest_tokens = max(fit.largest_context(config), int(config.knobs["context"]) if fits else 0)
             footprints.append(
                 Footprint(
                     speculation=str(speculation),
                     kv_type=str(kv_type),
                     placement=str(config.knobs.get("placement", "cpu")),
                     memory_mib=memory_mib,
-                    fits=memory_mib <= fit.limit_mib,
-                    largest_context_tokens=fit.largest_context(config),
+                    fits=fits,
+                    largest_context_tokens=largest_tokens,
                 )
             )
     return tuple(footprints)

@@ -39,7 +39,7 @@ def _measured(measured: MeasuredRow) -> list[str]:
         *lines,
         f"{own}{gain}decode {wording.speed(figures.decode_tokens_per_s)} t/s, "
         f"prefill {wording.speed(figures.prefill_tokens_per_s)} t/s.",
-        f"Output {wording.speed(figures.output_tokens_per_s)} t/s in all; at p50 / p90, "
+        f"Output {wording.speed(figures.output_tokens_per_s)} t/s in all. At p50 / p90, "
         f"TTFT {wording.percentiles(figures.ttft_ms)} ms and TPOT {wording.percentiles(figures.tpot_ms)} ms.",
         f"Context {wording.context(row)}, peak memory {figures.peak_memory_mib:,.0f} MiB.",
     ]

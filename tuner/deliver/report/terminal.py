@@ -3,7 +3,6 @@
 import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -42,7 +41,7 @@ def print_lines(*lines: str, style: str = "") -> None:
 
 def print_result(result: Result, *, in_full: bool = False, options: Sequence[str] = ()) -> None:
     """One screen, and with `in_full` all that it leaves out. `options` lead a further command to the same storage."""
-    _print_wrapped(f"{wording.subject(result)}; {result.run.engine}", style="dim")
+    _print_wrapped(f"{wording.subject(result)}; {wording.engine(result.run)}", style="dim")
     _print_wrapped(summary.headline(result), style="bold")
     if result.recommended and (changed := summary.changed_flags(result, result.recommended)):
         print_lines("")
@@ -55,18 +54,17 @@ def print_result(result: Result, *, in_full: bool = False, options: Sequence[str
         _print_wrapped(wording.provenance(result, listed), style="dim")
     _print_loads(result, listed, in_full=in_full)
     print_lines("", f"Next: {summary.next_step(result, options)}")
-    if in_full:
-        _print_details(result)
-        return
     warnings = summary.warnings(result)[:MAX_WARNINGS]
     _print_wrapped(*(f"Warning: {warning}" for warning in warnings), style="yellow")
-    if len(result.notes) > len(warnings) or wording.failures(result):
+    if in_full:
+        _print_details(result)
+    elif len(result.notes) > len(warnings) or wording.failures(result):
         print_lines(f"More: {shlex.join(['tuner', 'report', result.study.name, *options])}", style="dim")
 
 
 def _print_loads(result: Result, listed: Sequence[wording.ListedRow], *, in_full: bool) -> None:
     """On one screen, only the pick and the user's config."""
-    marked = [replace(one, name=", ".join(one.marks)) for one in listed if {"recommended", "yours"} & set(one.marks)]
+    marked = [one for one in listed if {"recommended", "yours"} & set(one.marks)]
     columns, rows = wording.load_table(result, listed if in_full else marked)
     if rows:
         print_lines("")
@@ -82,7 +80,7 @@ def _print_details(result: Result) -> None:
         print_lines("")
         print_table(wording.HELD, rows, RESULT_WIDTH)
         _print_wrapped(wording.UNCONFIRMED, style="dim")
-    _print_wrapped("", f"Study {result.study.name}: {wording.tally(result)}")
+    _print_wrapped("", f"Study {result.study.name}, on {result.run.engine}. {wording.tally(result)}")
     _print_wrapped(*(f"- {line}" for line in (*wording.failures(result), *result.notes)))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from tuner.core.history import build_of
 from tuner.core.records import ONE_USER, Knobs, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
@@ -28,6 +29,7 @@ UNCONFIRMED = (
     "speed was not confirmed."
 )
 ACCEPTED = "Accepted gives the accepted draft tokens as a share of those drafted, then of all generated tokens."
+MAIN_KNOBS = ("speculation", "draft_max", "ngram_draft_max", "placement", "parallel")
 FULL_SHARE = 0.9  # of a context, filled and decoded from, proves it
 QUALITY_COLUMNS = ("Cache type", "Against", "Depth, tokens", "Divergence, nats", "Same top token", "Facts recalled")
 NIGHT_COLUMNS = ("Night", "Status", "Decode t/s", "Prefill t/s", "Accepted", "Peak MiB", "Engine", "What changed")
@@ -125,6 +127,11 @@ def device(run: Run) -> str:
     return run.card.name + (" (replay)" if run.info.replay else "" if run.info.is_own else " (demo)")
 
 
+def engine(run: Run) -> str:
+    """Short enough for a heading: a binary goes without its path."""
+    return run.engine if run.info.image else f"{run.info.dialect}, build {build_of(run.engine)}"
+
+
 def subject(result: Result) -> str:
     info = result.run.info
     kind = "Replay of a recording: " if info.replay else "" if info.is_own else "Demo: "
@@ -160,6 +167,10 @@ def _listed(result: Result, number: str, row: Row) -> ListedRow:
     return ListedRow(number, f"{number}. {name}" if number else name, row, marks)
 
 
+def short_name(row: Row, own: Knobs) -> str:
+    return label({knob: value for knob, value in row.config.knobs.items() if knob in MAIN_KNOBS}, own)
+
+
 def _marked(name: str, marks: Sequence[str]) -> str:
     return f"{name} ({', '.join(marks)})" if marks else name
 
@@ -177,6 +188,7 @@ def front_table(
         named["Context"] = f"{figures.context_tokens:,}" + "*" * (not is_filled(one.row))
         named["Peak MiB"] = f"{memory_mib:,.0f}" if memory_mib else ""
         if brief:
+            named["Config"] = _marked(short_name(one.row, own), one.marks)
             named["Decode t/s"] = figure(figures.decode_tokens_per_s.value)
             named["Total t/s"] = figure(figures.output_tokens_per_s.value)
             named["User t/s"] = figure(figures.user_tokens_per_s.value)
@@ -187,15 +199,17 @@ def front_table(
 
 def load_table(result: Result, rows: Sequence[ListedRow]) -> tuple[Sequence[str], list[tuple[str, ...]]]:
     """Each row at each load that it served. Empty where all that was measured is one user, without a limit."""
+    own = result.own_knobs
+    names = [", ".join(one.marks) or f"{one.number}. {short_name(one.row, own)}".removeprefix(". ") for one in rows]
     columns = LOAD_COLUMNS if result.run.info.slos else LOAD_COLUMNS[:-1]
     if not result.run.info.slos and all(load == ONE_USER for one in rows for load in one.row.by_load):
         return columns, []
     return columns, [
         (
-            *(one.name, str(at.load), figure(at.output_tokens_per_s.value), figure(at.user_tokens_per_s.value)),
+            *(name, str(at.load), figure(at.output_tokens_per_s.value), figure(at.user_tokens_per_s.value)),
             *(percentiles(at.ttft_ms), percentiles(at.tpot_ms), f"{at.goodput_requests_per_s or 0:.2f}"),
         )[: len(columns)]
-        for one in rows
+        for name, one in zip(names, rows, strict=True)
         for at in by_load(one.row)
     ]
 
