@@ -12,7 +12,7 @@ from tuner.describe.shape import ModelShape
 from tuner.prove.proof import Depth, Proof, Quality
 from tuner.store.run import RunInfo
 from tuner.study.conclusion import Checked, Conclusion, Verdict
-from tuner.study.nightly.night import NIGHTLY, Night, Offer, Status, Surroundings
+from tuner.study.nightly.night import NIGHTLY, Circumstances, Night, Offer, Status
 from tuner.study.result import OPTIMIZE
 
 CARD = Card("NVIDIA GeForce RTX 5090 Laptop GPU", 24_463, driver="580.65", power_limit_w=175)
@@ -120,7 +120,7 @@ def store_nights(store, name="made-up"):
         slower = status == Status.REGRESSION
         night = Night(
             **{"run_id": run_id, "started_at": 1_780_000_000 + 86_400 * day, "watched": "it", "argv": BEST.argv},
-            **{"status": status, "surroundings": Surroundings(engine=ENGINE), "decode_tokens_per_s": speed},
+            **{"status": status, "surroundings": Circumstances(engine=ENGINE), "decode_tokens_per_s": speed},
             findings=[Finding("decode", "Decode is 31% slower.")] if slower else [],
             offer=Offer(argv=config(2).argv, diff=(), speedup=None) if slower else None,
         )
