@@ -195,7 +195,7 @@ def _double_quoted(body: str, syntax: Syntax, variables: Variables) -> str:
         if found[0].startswith("@"):
             return found[0]
         value = _value(found[0], syntax, variables) if found["reference"] else '"'
-        return "\0".join(value) if isinstance(value, list) else value
+        return "\0".join(one or "\1" for one in value) if isinstance(value, list) else value
 
     escaped = rf"{re.escape(syntax.escape)}(?P<escaped>{syntax.escapable})"
     return substituted(rf'{escaped}|(?P<reference>{syntax.reference})|\\"|""', substitute, body)

@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from tuner.core.documents import load_document
 from tuner.core.errors import TunerError
+from tuner.core.paths import shipped
 from tuner.core.records import Card
+from tuner.describe.shape import ModelShape
 from tuner.machine.profiles import find_profile, is_name_of, is_short_for, profile_of
 from tuner.setup.prepare import read_source
 from tuner.setup.settings import Settings
@@ -29,10 +32,12 @@ def is_meant_for(settings: Settings, card: Card) -> bool:
     """Whether a study that is queued for no particular card may run on this one."""
     if settings.gpu:
         return not card.is_cpu if _is_address(settings.gpu) else bool(cards_named(settings.gpu, [card]))
-    if settings.preset:
-        sizes = [profile.total_mib for key in settings.preset.default_for if (profile := find_profile(key))]
-        return not card.is_cpu and card.total_mib >= NOMINAL_SHARE * min(sizes, default=0)
-    with suppress(TunerError):  # a command that cannot be read is reported once the job is taken
+    with suppress(TunerError):  # a study that cannot be read is reported once the job is taken
+        if settings.preset:
+            sizes = [profile.total_mib for key in settings.preset.default_for if (profile := find_profile(key))]
+            shape = load_document(shipped("studies") / "shapes" / f"{settings.preset.model_shape}.yaml", ModelShape)
+            needed_mib = NOMINAL_SHARE * min(sizes) if sizes else 0 if shape.is_moe else shape.weights_mib
+            return not card.is_cpu and card.total_mib >= needed_mib
         flags = read_source(settings).flags
         if flags.get("--device") == "none":
             return card.is_cpu
