@@ -23,7 +23,6 @@ ASKING = Request("story", "chat", ({"role": "user", "content": "Tell me a story.
 
 @pytest.fixture
 def launch(engine_v1, toys, tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.measure.live_testbed.QUICK_FAILURE_S", 600)  # a busy machine must change no outcome
     monkeypatch.setattr("tuner.measure.flaws.CLOCK_SLACK_S", 60)
 
     def run(flags="", work=lambda session: session.ask(ASKING), *, binary=engine_v1, model="toy.gguf", **options):
