@@ -4,6 +4,7 @@
     python3 run.py test          the tests; further arguments go to pytest
     python3 run.py test-engine   builds llama.cpp v1.0, without which the tests on it are skipped
     python3 run.py lint          ruff, mypy and the rule that imports point down
+    python3 run.py reference     writes docs/reference.md from the code
 
 The first call makes .venv and installs into it.
 """
@@ -46,6 +47,8 @@ def main(arguments: list[str]) -> int:
         )
     elif arguments[:1] == ["test-engine"]:
         extras, folder, commands = "[dev]", ROOT, [["python", "-m", "tests.support.engine_v1"]]
+    elif arguments[:1] == ["reference"]:
+        extras, folder, commands = "[dev]", ROOT, [["python", "-m", "docs.reference"]]
     elif arguments[:1] == ["lint"]:
         extras, folder, commands = (
             "[dev]",

@@ -1,7 +1,7 @@
 """How often confirmation is wrong, on real launches dealt out anew: python -m benchmarks.confirmation [--studies N]
 
 Except where a row says so, no launch is used twice within a study and its rerun.
-docs/bench.md has the method and the results.
+docs/benchmarks.md has the method and the results.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """How often a night is misjudged, on real launches dealt out anew: python -m benchmarks.nightly [--nights N]
 
 The machine's speed drifted while they were recorded, so each way of dealing keeps their order in time.
-docs/nightly.md has the method and the results.
+docs/benchmarks.md has the method and the results.
 """
 
 import argparse

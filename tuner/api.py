@@ -166,6 +166,7 @@ def result(name: str | None = None, storage: str | None = None) -> Result:
 
 
 def results(storage: str | None = None) -> list[Result]:
+    """Every stored study."""
     with closing(Store(storage)) as store:
         return [load_result(store, study) for study in store.studies(with_run=OPTIMIZE)]
 
@@ -184,5 +185,6 @@ def export(source: Result | str, format: str, *, row: int | None = None, key: st
 
 
 def delete(name: str, storage: str | None = None) -> None:
+    """Remove a stored study, with its logs."""
     with closing(Store(storage)) as store:
         delete_study(store, store.study(name))

@@ -11,17 +11,17 @@ ConfigKey = tuple[tuple[str, Value], ...]
 
 
 class Outcome(StrEnum):
-    OK = "ok"
-    BEATEN = "beaten"
-    OUT_OF_MEMORY = "out-of-memory"
-    CRASH = "crash"
-    HANG = "hang"
-    OVERLOADED = "overloaded"
-    REJECTED_FLAG = "rejected-flag"
-    WRONG_MODEL = "wrong-model"
-    NOT_IN_EFFECT = "not-in-effect"
-    BAD_OUTPUT = "bad-output"
-    INTERRUPTED = "interrupted"
+    OK = "ok"  # it answered all its prompts
+    BEATEN = "beaten"  # it was stopped early, for being far slower than your command
+    OUT_OF_MEMORY = "out-of-memory"  # it ran out, could not fit, passed its limit, or left the host under 512 MiB
+    CRASH = "crash"  # it died, or answered with an error
+    HANG = "hang"  # it did not load, or a request got no token within `hang_timeout`
+    OVERLOADED = "overloaded"  # requests came faster than it finishes them, or overflowed a shared context
+    REJECTED_FLAG = "rejected-flag"  # the server refused a flag
+    WRONG_MODEL = "wrong-model"  # the server could not read a model's file
+    NOT_IN_EFFECT = "not-in-effect"  # it ran with other speculation, placement, slots, sizes or cache than asked
+    BAD_OUTPUT = "bad-output"  # most replies were empty, garbage, looping, cached or mistimed
+    INTERRUPTED = "interrupted"  # the run was stopped; a resumed study tries it again
 
 
 class Failure(Exception):

@@ -17,16 +17,16 @@ Effect = Literal["drafts", "memory", "decode", "prefill", "load", "cache"]
 
 
 class Knob(Document):
-    flag: str | None = None  # none where each type of speculation names its own, or where it takes several flags
-    type: Literal["int", "probability", "switch", "text"] = "int"
-    least: int = 1
-    not_above: str | None = None  # another knob
-    affects: tuple[Effect, ...]
-    calibrate: tuple[Literal["highest", "lowest", "own"], ...] = ()
+    flag: str | None = None  # its flag; none where each type of speculation names its own, or where it takes several
+    type: Literal["int", "probability", "switch", "text"] = "int"  # the kind of its values
+    least: int = 1  # its lowest value
+    not_above: str | None = None  # another knob that it may not exceed
+    affects: tuple[Effect, ...]  # what the search expects it to change
+    calibrate: tuple[Literal["highest", "lowest", "own"], ...] = ()  # its value in each calibrating launch
     longest_draft: bool = False  # its value is the most tokens that a type drafts at once
-    always_written: bool = True  # of a speculation knob: at its default too, which differs from build to build
+    always_written: bool = True  # a speculation knob is written at its default too, which differs between builds
     for_checkpoints: bool = False  # it matters only to a model with recurrent state or a sliding window
-    words: str | None = None  # with {} for the value
+    words: str | None = None  # how a result describes it, with {} for the value
     quiet: str | None = None  # the value that goes without saying
 
 
@@ -38,33 +38,33 @@ class Detect(Document):
 
 
 class Dialect(Document):
-    name: str = ""
-    title: str
-    extends: str | None = None
+    name: str = ""  # taken from the file's name
+    title: str  # shown by `tuner engine list`
+    extends: str | None = None  # the shipped dialect that gives what this file leaves out
     succeeds: str | None = None  # naming that dialect for a build with this one's marks gives this one
-    detect: Detect
-    chains: bool = False
-    bare_drafter: str | None = None  # the type that a drafter switches on by itself
+    detect: Detect  # `words` that must all stand in --help, and a `rank`: the highest that matches wins
+    chains: bool = False  # --spec-type takes a list
+    bare_drafter: str | None = None  # the type that any drafter switches on by itself, or `none`
     detected_types: tuple[str, ...] = ()  # those that the server reads off a drafter's file where no type is given
     counts_correction: bool = True  # after a hybrid's second pass, the correcting token is among the accepted
     rolls_back_in_chains: bool = False  # a type's rollback states are kept behind an n-gram type too
     spare_state: bool = True  # on a hybrid, speculation without rollback states keeps one more state on the device
     logits: Literal["ubatch", "drafts"] = "ubatch"  # reserved for a ubatch, or for slots x (1 + the longest draft)
     head_cache_type: Literal["target", "drafter"] = "target"  # whose cache types an MTP head's KV has
-    loads_unused_head: bool = True
+    loads_unused_head: bool = True  # an MTP head takes memory without MTP too
     yarn_lifts_context: bool = False  # a request may then use the original context times the scale
     attention_buffers: Literal["pool", "reserved"] = "pool"  # for CUDA's f16 copy of a quantized cache
     rollback_architectures: tuple[str, ...] = ()  # the hybrids that can have rollback states; all, if none is named
     adds: tuple[str, ...] = ()  # flags that only it and what extends it have, for a build that is not at hand
-    lacks: tuple[str, ...] = ()
-    launch_flags: tuple[str, ...] = ()
-    kv_types: tuple[str, ...] = ()
-    kv_bits: dict[str, float] = {}
-    defaults: dict[str, str] = {}
+    lacks: tuple[str, ...] = ()  # flags that it no longer has, for a build that is not at hand
+    launch_flags: tuple[str, ...] = ()  # added to every trial, such as the log level that shows buffer sizes
+    kv_types: tuple[str, ...] = ()  # the cache types, for a build that is not at hand
+    kv_bits: dict[str, float] = {}  # bits for each cached value, where they differ from shared/server.yaml
+    defaults: dict[str, str] = {}  # long name -> its default, for a build that is not at hand
     spellings: dict[str, str] = {}  # long name -> the spelling to write
     aliases: dict[str, str] = {}  # another dialect's long name -> the flag that it stands for here
     knobs: dict[str, Knob] = {}  # beside those in shared/knobs.yaml
-    speculation: dict[str, SpeculationType | None] = {}  # null removes an inherited type
+    speculation: dict[str, SpeculationType | None] = {}  # its types by name; null removes an inherited one
 
     @cached_property
     def types(self) -> dict[str, SpeculationType]:

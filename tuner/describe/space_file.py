@@ -26,14 +26,14 @@ _Bound = Annotated[int, BeforeValidator(lambda given: 0 if str(given) == "0" els
 
 
 class Choices(Document):
-    values: tuple[Value, ...] = Field(default=(), max_length=MAX_VALUES)
-    low: _Bound | None = None
-    high: _Bound | None = None
-    step: Tokens = 1
+    values: tuple[Value, ...] = Field(default=(), max_length=MAX_VALUES)  # a bare list is short for this
+    low: _Bound | None = None  # the start of a range, in place of `values`
+    high: _Bound | None = None  # the end of that range
+    step: Tokens = 1  # the distance between its values
     when: tuple[str, ...] = ()  # the speculation types under which it is searched; by default all that have it
     larger_than_card: bool = False  # searched only for a model that does not fit the card
-    several_users: bool = False  # only under a load of several users
-    conversations: bool = False  # only for a workload with conversations of several turns
+    several_users: bool = False  # searched only under a load of several users
+    conversations: bool = False  # searched only for a workload with conversations of several turns
 
     @model_validator(mode="before")
     @classmethod

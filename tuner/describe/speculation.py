@@ -51,19 +51,19 @@ class SpeculationType(Document):
     """What a dialect leaves out is taken from the type of the same name in shared/speculation.yaml."""
 
     type: str | None = None  # the value of --spec-type
-    family: Family | None = None
-    drafter: DrafterFile | None = None
+    family: Family | None = None  # its cost: a pass for each token, one pass for a draft, or no model
+    drafter: DrafterFile | None = None  # `true` for a plain model, or its `architectures`, `tensor`, `mtp_head`
     variant_of: str | None = None  # asking for that type with this one's drafter runs this one
-    memory: tuple[MemoryTerm, ...] = ()
+    memory: tuple[MemoryTerm, ...] = ()  # what it adds to the server's memory
     rolls_back: bool = False  # on a hybrid, a partly rejected draft costs no second pass
     depth: Literal["block", "block-1", "heads"] | None = None  # what the drafter's file limits a draft to
-    ngram: Lookup | None = None
+    ngram: Lookup | None = None  # the `rule` by which its drafts are replayed, and that rule's constants
     knobs: dict[str, str] = {}  # knob -> flag
     mirrors: dict[str, str] = {}  # knob -> a second flag that must carry the same value
-    flags: dict[str, str] = {}  # what it needs in order to run
-    cpu_flags: dict[str, str] = {}  # and what it needs on a CPU
-    at_most: dict[str, int] = {}
-    defaults: dict[str, int] = {}  # of knobs whose default this type changes
+    flags: dict[str, str] = {}  # flags without which it does not work
+    cpu_flags: dict[str, str] = {}  # flags without which it does not work on a CPU
+    at_most: dict[str, int] = {}  # knob -> a limit that the server applies silently
+    defaults: dict[str, int] = {}  # knob -> the default that this type gives it
     needs_tensor: dict[str, str] = {}  # knob -> the drafter's tensor without which the knob must stay at its default
 
     @field_validator("drafter", mode="before")

@@ -37,24 +37,24 @@ class Rereading:
 
 @dataclass(frozen=True)
 class Figures:
-    seconds_per_request: Interval  # queueing included
-    decode_tokens_per_s: Interval
-    prefill_tokens_per_s: Interval
-    first_token_s: Interval
-    acceptance: float | None  # accepted of proposed
-    accepted_of_generated: float | None
-    energy_j_per_token: float | None
-    context_tokens: int
-    peak_memory_mib: float
-    launches: int
-    replies: int
-    load: Load
-    output_tokens_per_s: Interval  # of all users together; this and the rest are by the client's clock
+    seconds_per_request: Interval  # queueing included, at one reply length for all configs; this is minimised
+    decode_tokens_per_s: Interval  # by the server's clock, without each reply's first token
+    prefill_tokens_per_s: Interval  # by the server's clock, without cached tokens
+    first_token_s: Interval  # the mean wait for the first token
+    acceptance: float | None  # accepted over drafted tokens
+    accepted_of_generated: float | None  # accepted over generated tokens
+    energy_j_per_token: float | None  # of the whole card, for each generated token
+    context_tokens: int  # what one request can use
+    peak_memory_mib: float  # over what the card held before the launch; on a CPU, the server's resident memory
+    launches: int  # how many were timed
+    replies: int  # how many were timed
+    load: Load  # the users or the rate that these figures are for
+    output_tokens_per_s: Interval  # of all users together, by the client's clock
     user_tokens_per_s: Interval  # as one user sees a reply come, after its first token
-    ttft_ms: Percentiles
-    tpot_ms: Percentiles
-    goodput_requests_per_s: float | None  # those that keep every limit; None without limits
-    rereading: Rereading | None
+    ttft_ms: Percentiles  # from a request's planned start to its first token
+    tpot_ms: Percentiles  # the time for each further token
+    goodput_requests_per_s: float | None  # requests that keep every --slo limit; null without limits
+    rereading: Rereading | None  # history that was read again: its `share`, `seconds_per_request`, likely `cause`
 
 
 def shared_lengths(launches: Sequence[Launch]) -> Lengths:

@@ -16,7 +16,7 @@ MIN_REQUESTS_ALIKE = 3
 SHALLOW_TOKENS = 512  # below this, depth hardly moves a round's time
 DEPTH_STEP = 1.3
 FAST_SHARE = 0.1  # of the requests set the usual speed, so a server may be slow in all the others
-# Real cycles run 2 to 4 times slower. Requests of a steady launch on a GPU stay well within this: docs/proofs.md.
+# Real cycles run 2 to 4 times slower. Requests of a steady launch on a GPU stay well within this.
 SLOW = 1.6
 MIN_SLOW_REQUESTS = 3
 SCATTERED_SHARE = 0.15  # of the requests, where the slow ones do not come in a row

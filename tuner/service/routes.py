@@ -60,6 +60,7 @@ def api_routes(jobs: Jobs, results: Results) -> APIRouter:
 
     @router.get("/jobs/{id}")
     def job(id: JobId) -> JobDocument:
+        """A job's state, workers, trials and latest progress, and why it is waiting."""
         return jobs.get(id)
 
     @router.get("/jobs/{id}/events")

@@ -56,8 +56,8 @@ class Preset(Document):
 class Settings(Document):
     model_config = ConfigDict(populate_by_name=True)
 
-    description: str = ""
-    demo: bool = False  # then it is the latest study only where the user has none of their own
+    description: str = ""  # shown with a preset, and on the service's page
+    demo: bool = False  # it then counts as the latest study only where you have none of your own
     gpu: str | None = None
     workload: str = "coding"
     concurrency: Annotated[int, Field(ge=1, le=MAX_USERS)] | None = None
@@ -71,7 +71,7 @@ class Settings(Document):
     sets: tuple[str, ...] = Field(default=(), alias="set")
     model: str | None = None
     draft: str | None = None
-    directory: Path | None = None  # that the command's relative paths start from
+    directory: Path | None = None  # the server's working directory; by default the study file's folder
 
     engine: str | None = None
     binary: str | None = None
@@ -92,12 +92,12 @@ class Settings(Document):
     min_context: Tokens | None = None
     vram_limit: Mib | None = None
     max_quality_loss: NonNegativeFloat | None = None
-    headroom_mib: NonNegativeFloat = HEADROOM_MIB
-    hang_timeout: Seconds = HANG_S
+    headroom_mib: NonNegativeFloat = HEADROOM_MIB  # left free on the card
+    hang_timeout: Seconds = HANG_S  # a server that sends no token for this long has hung; prefill gets ten times that
 
     name: Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_typeable)] | None = None
     storage: str | None = None
-    preset: Preset | None = None
+    preset: Preset | None = None  # a shipped study's model shapes, and the cards that it is the default for
     machine: InstanceOf[Machine] | None = None  # from Python alone; by default the one that this runs on
 
     def anchored(self, folder: Path) -> "Settings":

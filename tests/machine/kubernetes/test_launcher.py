@@ -30,9 +30,8 @@ def pod_spec(workload):
 
 
 def documented_account(cluster, tmp_path):
-    """A kubeconfig with no more than the Role in the manual."""
-    manual = (paths.shipped("engines").parent / "docs/kubernetes.md").read_text()
-    role = YAML(typ="safe").load(manual.split("```yaml")[1].split("```")[0])
+    """A kubeconfig with no more than the Role that the manual names."""
+    role = YAML(typ="safe").load(paths.shipped("charts") / "trial-role.yaml")
     cluster.create(role, item("ServiceAccount", "tuner"))
     cluster.kubectl("create", "rolebinding", "tuner", "--role=tuner", f"--serviceaccount={cluster.namespace}:tuner")
     return cluster.write_kubeconfig(tmp_path / "config", {"token": cluster.kubectl("create", "token", "tuner").strip()})

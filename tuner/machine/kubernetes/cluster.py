@@ -211,7 +211,7 @@ class Cluster:
             wait = response.headers.get("Retry-After", "")
             busy.retry_after_s = float(wait) if wait.isdigit() else 0.0
             return busy
-        remedy = "Check your credentials, and the permissions in docs/kubernetes.md."
+        remedy = "Check your credentials, and the permissions in charts/trial-role.yaml."
         return CannotRun(f"The cluster at {self.url} answered: {said}.", remedy)
 
     @contextmanager
