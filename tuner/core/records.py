@@ -9,6 +9,9 @@ Value = bool | int | float | str
 Knobs = Mapping[str, Value]
 ConfigKey = tuple[tuple[str, Value], ...]
 
+CHOICES = ("model", "drafter", "build")
+"""Knobs that name a file or a build. A config has one only where it is not the user's own."""
+
 
 class Outcome(StrEnum):
     OK = "ok"  # it answered all its prompts
@@ -55,6 +58,16 @@ class Config:
     def key(self) -> ConfigKey:
         """Equal for commands that differ only in spelling, order or defaults written out."""
         return tuple(sorted(self.knobs.items()))
+
+    @property
+    def id(self) -> tuple[str, ...]:
+        """What a conclusion knows it by: its flags, after the name of its build where that is not the user's own."""
+        return (str(self.knobs["build"]), *self.argv) if "build" in self.knobs else self.argv
+
+
+def choice_of(knobs: Knobs) -> ConfigKey:
+    """Empty for the user's own files and build."""
+    return tuple((knob, knobs[knob]) for knob in CHOICES if knob in knobs)
 
 
 def lone_device(is_cpu: bool) -> str:

@@ -106,7 +106,7 @@ class RoundCounter:
         each_ms = iter(reply_ms)
         own = {launch.round: predicted(launch.under(load).counted) for launch in timed}
         return Counts(
-            argv=config.argv,
+            argv=config.id,
             load=load,
             task_ms=tuple(round(sum(next(each_ms) for _ in samples), 2) for _, samples in tasks),
             task_kinds=tuple(kind for kind, _ in tasks),

@@ -99,10 +99,10 @@ class Goal:
         confidence = 1 - 2 * FALSE_CLAIMS / max(len(contenders), 1) / attempt**2
 
         def is_slower_alone(config: Config) -> bool:
-            alone = self.load.varies and estimates.gain(config.argv, baseline.argv, load=ONE_USER)
+            alone = self.load.varies and estimates.gain(config.id, baseline.id, load=ONE_USER)
             return bool(alone and (alone.high < 1 or MIN_GAIN * alone.value < 1))
 
-        return {it: estimates.gain(it.argv, baseline.argv, confidence) for it in contenders if not is_slower_alone(it)}
+        return {it: estimates.gain(it.id, baseline.id, confidence) for it in contenders if not is_slower_alone(it)}
 
     def front(self, ranked: Sequence[Launches], *, keep_first: bool = False) -> list[Launches]:
         """Over speed, context, memory and cache quality."""

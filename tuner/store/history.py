@@ -125,7 +125,7 @@ def baselines(store: Store, runs: Sequence[Run], trials: Sequence[Trial], *, tra
     for run in runs:
         of_trials = [trial.launch for trial in trials if trial.run_id == run.id and trial.launch]
         for launch in (*store.launches(run.id, traces=traces, purpose=Purpose.SEARCH), *of_trials):
-            if launch.config.argv == run.info.baseline_argv and launch.serves:
+            if launch.config.id == run.info.baseline_argv and launch.serves:
                 found[run.id] = launch
     return found
 

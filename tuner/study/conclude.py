@@ -83,7 +83,7 @@ class _Verdict:
         else:
             chosen = self._first_proved(line, launches) or self._stepped_down(line, launches)
         self._decide(chosen, confirmed, goal)
-        sound = [one for one in _quickest_first(confirmed) if not self._result.findings(one.argv)]
+        sound = [one for one in _quickest_first(confirmed) if not self._result.findings(one.id)]
         self._prove_front([launches[one] for one in sorted(sound, key=lambda one: one != chosen)], goal, chosen)
         return self._result
 
@@ -109,7 +109,7 @@ class _Verdict:
             self._record(config, Proof((finding,)))
         self._result.notes += confirmed.notes
         self._result.counts, self._result.earlier_runs = list(confirmed.estimates.counts), confirmed.runs
-        self._result.finalists = tuple(config.argv for config in confirmed.launches)
+        self._result.finalists = tuple(config.id for config in confirmed.launches)
         return confirmed
 
     def _first_proved(self, line: Iterable[Config], launches: Mapping[Config, Launches]) -> Config | None:
@@ -125,7 +125,7 @@ class _Verdict:
 
     def _stepped_down(self, line: Sequence[Config], launches: Mapping[Config, Launches]) -> Config | None:
         """Where no config survives the context that it promises, the first in line that survives less."""
-        at_depth = [one for one in line if [found.kind for found in self._result.findings(one.argv)] == ["depth"]]
+        at_depth = [one for one in line if [found.kind for found in self._result.findings(one.id)] == ["depth"]]
         for timed in at_depth[:1]:
             context = launches[timed][0].context_tokens
             for _ in range(MAX_STEPS_DOWN):
@@ -135,16 +135,16 @@ class _Verdict:
                 config = self._search.setup.baseline.render({**timed.knobs, "context": context})
                 proof = self._prove(config, self._with_grace())
                 if proof.depth and not proof.findings:
-                    self._result.stepped_down = SteppedDown(timed_argv=timed.argv, context_tokens=context)
+                    self._result.stepped_down = SteppedDown(timed_argv=timed.id, context_tokens=context)
                     return config
         return None
 
     def _decide(self, chosen: Config | None, confirmed: Confirmed, goal: Goal) -> None:
         result, own, launches = self._result, self._own, confirmed.launches
-        result.baseline = own.argv if own in launches else None
-        result.recommended = chosen.argv if chosen else None
+        result.baseline = own.id if own in launches else None
+        result.recommended = chosen.id if chosen else None
         trial = self._problem.trials.find(own)
-        fault = next((found.message for found in result.findings(own.argv)), trial.message if trial else "")
+        fault = next((found.message for found in result.findings(own.id)), trial.message if trial else "")
         if chosen is None:
             result.reason = f"No config passed with {goal}."
             if any(
@@ -160,7 +160,7 @@ class _Verdict:
         """With what time is left: the cache types' quality, then the context of each other row, the largest first."""
         keep_first = any(one[0].config == chosen for one in ranked)
         rows = [row[0] for row in replace(goal, quality=self._result.quality).front(ranked, keep_first=keep_first)]
-        waiting = [row for row in rows if not self._result.proof(row.config.argv)]
+        waiting = [row for row in rows if not self._result.proof(row.config.id)]
         kv_types = {str(row.config.knobs["kv_type"]) for row in rows}
         if kv_types != {"f16"} and not kv_types <= self._result.quality.keys():
             self._measure_quality(kv_types, self._deadline(0.6 if waiting else 1))
@@ -204,7 +204,7 @@ class _Verdict:
             self._result.notes.append(f"The quality of {', '.join(sorted(missing))} was not measured.")
 
     def _record(self, config: Config, proof: Proof) -> Proof:
-        self._result.checked.append(Checked(argv=config.argv, proof=proof))
+        self._result.checked.append(Checked(argv=config.id, proof=proof))
         for finding in proof.findings:
             note = f"Ruled out, {self._search.label(config)}: {finding.message}"
             self._result.notes.append(note)
@@ -222,7 +222,7 @@ def _quickest_first(confirmed: Confirmed) -> list[Config]:
     first = next(iter(confirmed.launches), None)
 
     def gain(config: Config) -> float:
-        found = first and confirmed.estimates.gain(config.argv, first.argv)
+        found = first and confirmed.estimates.gain(config.id, first.id)
         return found.value if found else 0
 
     return sorted(confirmed.launches, key=gain, reverse=True)

@@ -71,7 +71,7 @@ class Confirmation:
         )
         self._compare(configs, plan.rounds, plan.tasks, until)
         while (found := self._judge(started)).open_question and self._next_round < MAX_ROUNDS * (len(self._runs) + 1):
-            pair = [self._own, next(one for one in configs if one.argv == found.open_question.argv)]
+            pair = [self._own, next(one for one in configs if one.id == found.open_question.argv)]
             round_s = sum(self._launches[config][-1].total_s for config in pair)
             if self._now() + round_s > open_until or not self._compare(pair, (1, 1), plan.tasks, until):
                 break
@@ -91,7 +91,7 @@ class Confirmation:
         runs = [
             run
             for run in search.store.runs(search.study)
-            if run.conclusion and "verdict" in run.conclusion and run.info.baseline_argv == self._own.argv
+            if run.conclusion and "verdict" in run.conclusion and run.info.baseline_argv == self._own.id
             if build_of(run.engine) == self._own.build
         ]
         ids = (*Conclusion.model_validate(runs[-1].conclusion).earlier_runs, runs[-1].id) if runs else ()
@@ -126,7 +126,7 @@ class Confirmation:
             if len(so_far[0]) < MIN_ROUNDS:
                 return False
             found = self._judge(self._now())
-            gains = (found.estimates.gain(one.argv, self._own.argv) for one in found.launches if one != self._own)
+            gains = (found.estimates.gain(one.id, self._own.id) for one in found.launches if one != self._own)
             return (
                 self._own in found.launches
                 and not found.open_question
@@ -167,12 +167,12 @@ class Confirmation:
                 findings[config] = Finding(Outcome.BAD_OUTPUT, flaws)
             elif counted:
                 sound[config] = counted
-        estimates = Estimates({config.argv: launches for config, launches in sound.items()})
+        estimates = Estimates({config.id: launches for config, launches in sound.items()})
         if self._counted:
             rounds = [(self._search.run_id, launch) for launches in sound.values() for launch in launches[-MIN_ROUNDS:]]
             model = self._problem.model.with_launches(rounds)
             estimates = replace(estimates, counts=self._counter(model).counts(sound, self._counted))
-        corrected: dict[Config, Launches] = {config: estimates.corrected(config.argv) for config in sound}
+        corrected: dict[Config, Launches] = {config: estimates.corrected(config.id) for config in sound}
         contenders = [one for one in self._contenders(list(sound)) if self._goal.feasible(corrected[one])]
         if self._own not in sound:
             return Confirmed(estimates, corrected, findings, [], None, self._runs)
@@ -185,7 +185,7 @@ class Confirmation:
             spent_s = sum(launch.total_s for one in (self._own, config) for launch in self._launches[one])
             spent_s += sum(launch.total_s for launch in self._counted)
             gain = gains[config]
-            question = OpenQuestion(argv=config.argv, gain=gain, settling_s=spent_s * self._goal.more_evidence(gain))
+            question = OpenQuestion(argv=config.id, gain=gain, settling_s=spent_s * self._goal.more_evidence(gain))
         return Confirmed(estimates, corrected, findings, winners, question, self._runs)
 
 

@@ -66,7 +66,7 @@ class Result:
     @property
     def own_knobs(self) -> Knobs:
         """What a row's differences are told against."""
-        own = next((trial for trial in self.trials if trial.config.argv == self.run.info.baseline_argv), None)
+        own = next((trial for trial in self.trials if trial.config.id == self.run.info.baseline_argv), None)
         context = {"context": self.baseline.figures.context_tokens} if self.baseline else {}
         return {**context, **(own.config.knobs if own else {})}
 
@@ -94,7 +94,7 @@ def load_result(store: Store, study: Study, run: Run | None = None) -> Result:
         conclusion = Conclusion.model_validate(run.conclusion)
         earlier = [one for run_id in conclusion.earlier_runs for one in store.launches(run_id, purpose=Purpose.CONFIRM)]
         launches = [
-            launch for launch in earlier if launch.config.argv in conclusion.finalists and launch.outcome == Outcome.OK
+            launch for launch in earlier if launch.config.id in conclusion.finalists and launch.outcome == Outcome.OK
         ]
         launches += [launch for launch in checks if launch.purpose == Purpose.CONFIRM]
     else:
@@ -116,7 +116,7 @@ def _sound(trials: Sequence[Trial], run: Run) -> list[Launch]:
 
 def _unconfirmed(launches: Sequence[Launch], on_front: Sequence[Launches], conclusion: Conclusion) -> list[Launches]:
     """Those that extend the front. They share no prompt with its rows, so only what they hold counts."""
-    arms = _contenders([[one] for one in launches if one.counted and not conclusion.findings(one.config.argv)], None)
+    arms = _contenders([[one] for one in launches if one.counted and not conclusion.findings(one.config.id)], None)
     arms.sort(key=lambda arm: figures(arm).seconds_per_request.value)
     kept = [arm for arm in Goal(quality=conclusion.quality).front([*on_front, *arms]) if arm not in on_front]
     return sorted(kept, key=lambda arm: -arm[0].context_tokens)[:MAX_UNCONFIRMED][::-1]
@@ -125,7 +125,7 @@ def _unconfirmed(launches: Sequence[Launch], on_front: Sequence[Launches], concl
 def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launch], trials: list[Trial]) -> Result:
     arms: dict[Argv, list[Launch]] = {}
     for launch in launches:
-        arms.setdefault(launch.config.argv, []).append(launch)
+        arms.setdefault(launch.config.id, []).append(launch)
     estimates = Estimates(arms, conclusion.counts)
     arms = {argv: estimates.corrected(argv) for argv in arms} if conclusion.counts else arms
     own = arms.get(conclusion.baseline or ())
@@ -142,13 +142,13 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
         return replace(made, speedup=gain(arm, own))
 
     def gain(arm: Launches | None, over: Launches | None) -> Interval | None:
-        return estimates.gain(arm[0].config.argv, over[0].config.argv) if arm and over and arm is not over else None
+        return estimates.gain(arm[0].config.id, over[0].config.id) if arm and over and arm is not over else None
 
     recommended = row(best) if best else None
     if recommended and stepped and conclusion.recommended:
         recommended = _stepped_down(recommended, conclusion.recommended, stepped.context_tokens, conclusion)
     on_front = Goal(quality=conclusion.quality).front(sound, keep_first=best is not None)
-    spare = _unconfirmed([one for one in _sound(trials, run) if one.config.argv not in arms], on_front, conclusion)
+    spare = _unconfirmed([one for one in _sound(trials, run) if one.config.id not in arms], on_front, conclusion)
     plain = next((arm for arm in arms.values() if _is_plain(arm[0], own or best)), None)
     proof = recommended.proof if recommended else None
     return Result(
@@ -199,7 +199,7 @@ def make_row(
     confirmed: bool,
 ) -> Row:
     config = arm[0].config
-    proof = conclusion.proof(config.argv)
+    proof = conclusion.proof(config.id)
     replies = [sample.reply for launch in arm for sample in launch.samples]
     deepest = max(reply.cached_tokens + reply.prompt_tokens + reply.output_tokens for reply in replies)
     fullest = max(arm, key=lambda launch: launch.peak_memory_mib)
@@ -231,9 +231,10 @@ def _with_proof(row: Row, proof: Proof | None) -> Row:
 
 
 def _stepped_down(row: Row, argv: Argv, context_tokens: int, conclusion: Conclusion) -> Row:
+    flags = argv[len(row.config.id) - len(row.config.argv) :]
     smaller = replace(
         row,
-        config=replace(row.config, argv=argv, knobs={**row.config.knobs, "context": context_tokens}),
+        config=replace(row.config, argv=flags, knobs={**row.config.knobs, "context": context_tokens}),
         figures=replace(row.figures, context_tokens=context_tokens, peak_memory_mib=0),
         proved_context_tokens=0,
         timed_memory_mib=0,

@@ -52,9 +52,9 @@ def searched(result: Result) -> SearchSpeeds:
         if trial.outcome in (Outcome.OK, Outcome.BEATEN)
     ]
     own_argv = result.run.info.baseline_argv
-    has_own = any(launch.config.argv == own_argv for _, launch in trials)
-    argv = own_argv if has_own or not trials else trials[0][1].config.argv
-    references = {run_id: launch for run_id, launch in trials if launch.config.argv == argv} | dict(result.baselines)
+    has_own = any(launch.config.id == own_argv for _, launch in trials)
+    argv = own_argv if has_own or not trials else trials[0][1].config.id
+    references = {run_id: launch for run_id, launch in trials if launch.config.id == argv} | dict(result.baselines)
     pairs = [(launch, references[run_id]) for run_id, launch in trials if run_id in references]
     stride = max(math.ceil(len(pairs) / MAX_TRIALS), 1)
     gains = ((launch, speedup(launch, reference)) for launch, reference in pairs[::stride])

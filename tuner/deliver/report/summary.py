@@ -41,7 +41,7 @@ def headline(result: Result) -> str:
 
 
 def _why_keep(result: Result, load: str) -> str:
-    others = [trial for trial in result.trials if trial.config.argv != result.run.info.baseline_argv]
+    others = [trial for trial in result.trials if trial.config.id != result.run.info.baseline_argv]
     failed = {trial.config for trial in others if trial.outcome not in HARMLESS}
     failed |= {launch.config for launch in result.failed_checks if launch.outcome not in HARMLESS}
     failed -= {result.recommended.config} if result.recommended else set()
