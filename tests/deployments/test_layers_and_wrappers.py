@@ -6,6 +6,8 @@ from tests.deployments.shapes import pod, save
 from tuner.core.errors import BadInput
 from tuner.deployments import read_deployment
 from tuner.deployments.source import Source
+from tuner.setup.inputs import read_inputs
+from tuner.setup.settings import Settings
 
 IMAGE = "example.org/llama.cpp:server"
 SERVICE = f"services:\n  owl:\n    image: {IMAGE}\n    command: -m a.gguf\n"
@@ -103,6 +105,8 @@ def test_what_would_grow_without_end_is_refused(case, tmp_path):
         {"compose.yaml": SERVICE + "    env_file: gone.env\n"},
         {"a.sh": f"docker run --env-file gone.env {IMAGE} -m a.gguf"},
         {"a.service": "[Service]\nEnvironmentFile=gone.env\nExecStart=llama-server -m a.gguf"},
+        {"a.sh": ". ./gone.env\nllama-server -m a.gguf $MORE"},
+        {"a.sh": "[ -f gone.env ] || exit 1\nsource gone.env\nllama-server -m a.gguf"},
     ],
 )
 def test_a_missing_file_of_variables_is_reported_and_gives_no_baseline(files, tmp_path):
@@ -115,13 +119,22 @@ def test_a_missing_file_of_variables_is_reported_and_gives_no_baseline(files, tm
 def test_an_optional_file_of_variables_may_be_missing(tmp_path):
     compose = SERVICE + "    env_file: [{path: gone.env, required: false}]\n"
     unit = "[Service]\nEnvironmentFile=-gone.env\nExecStart=llama-server -m a.gguf"
-    for files in ({"compose.yaml": compose}, {"a.service": unit}):
+    script = "[ -f gone.env ] && . ./gone.env\nllama-server -m a.gguf"
+    for files in ({"compose.yaml": compose}, {"a.service": unit}, {"a.sh": script}):
         assert read_deployment(save(tmp_path, files)).flags == {"--model": "a.gguf"}
 
 
-def test_values_from_the_cluster_are_reported(tmp_path):
+def test_values_from_the_cluster_give_no_baseline(tmp_path):
     release = "kind: HelmRelease\nspec: {valuesFrom: [{name: more}], values: {args: [-m, a.gguf]}}"
-    assert "not followed" in read_deployment(save(tmp_path, {"a.yaml": release})).notes[0]
+    with pytest.raises(BadInput, match="valuesFrom is not followed"):
+        read_deployment(save(tmp_path, {"a.yaml": release}))
+
+
+def test_a_config_map_that_only_the_cluster_holds_gives_no_baseline_outside_it(tmp_path):
+    path = save(tmp_path, {"a.yaml": pod("args: [-m, a.gguf]\nenvFrom: [{configMapRef: {name: knobs}}]")})
+    assert read_inputs(Settings(), read_deployment(path)).in_cluster
+    with pytest.raises(BadInput, match="ConfigMap knobs is not among the files"):
+        read_inputs(Settings(launcher="docker"), read_deployment(path))
 
 
 def test_a_secrets_variable_is_kept_out_whatever_it_is_called(tmp_path):

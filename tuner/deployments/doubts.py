@@ -7,6 +7,7 @@ from dataclasses import replace
 from tuner.core.errors import BadInput
 from tuner.deployments.deployment import REFERENCE, Deployment
 from tuner.deployments.secrets import masked
+from tuner.deployments.unread import REMEDY
 from tuner.describe.dialect import server_facts
 from tuner.describe.flags import known_flags
 
@@ -41,12 +42,14 @@ def with_doubts(
         names = [name for name in flags | others if flags.get(name) != others.get(name)]
         names = [name for name in names if name not in server_facts().launch_only | server_facts().secret]
         notes = [f"{name} depends on a test that only running the script would make: {shown}." for name in names]
-        marked.append(replace(server, undecided=(*server.undecided, *notes)))
+        optional = [why for why in server.undecided if why not in other.undecided]  # as under `[ -f .env ] && . .env`
+        undecided = (why for why in (*server.undecided, *notes) if why not in optional)
+        marked.append(replace(server, undecided=tuple(undecided), notes=(*server.notes, *optional)))
     return marked
 
 
 def decided(server: Deployment) -> Deployment:
     """For a baseline, which must not be a guess."""
     if server.undecided:
-        raise BadInput(server.undecided[0], "Give the command that it comes to with --command.")
+        raise BadInput(server.undecided[0], REMEDY)
     return server

@@ -47,8 +47,7 @@ def pod_spec(workload: Object | None) -> dict[str, Any]:
 
 def mounted_text(server: Deployment, path: str) -> str | None:
     """A file that a ConfigMap puts into the server's container."""
-    pod = pod_spec(server.workload)
-    container = next((each for each in items(pod, "containers") if dig(each, "name") == server.container), None)
+    pod, container = pod_spec(server.workload), _own_container(server)
     volumes = {str(dig(volume, "name")): dig(volume, "configMap", "name") for volume in items(pod, "volumes")}
     file = PurePosixPath(path)
     for mount in items(container, "volumeMounts"):
@@ -56,6 +55,18 @@ def mounted_text(server: Deployment, path: str) -> str | None:
             data = _data(server.objects, "ConfigMap", volumes.get(str(dig(mount, "name")))) or {}
             return data.get(scalar(dig(mount, "subPath")) or file.name)
     return None
+
+
+def absent_config_maps(server: Deployment) -> list[str]:
+    """Those that give the server variables, and that only the cluster holds."""
+    references = (mapping(source, "configMapRef") for source in items(_own_container(server), "envFrom"))
+    names = (scalar(one.get("name")) for one in references if one and not one.get("optional"))
+    return [name for name in names if _data(server.objects, "ConfigMap", name) is None]
+
+
+def _own_container(server: Deployment) -> Any:
+    containers = items(pod_spec(server.workload), "containers")
+    return next((each for each in containers if dig(each, "name") == server.container), None)
 
 
 def _written(container: Any) -> list[Any]:
@@ -129,7 +140,7 @@ def _environment(container: Any, objects: Sequence[Object]) -> tuple[dict[str, s
         data = _data(objects, kind, dig(source, key, "name"))
         if data is None:
             notes.append(
-                f"{kind} {dig(source, key, 'name')} is not among the files; any flags that it sets are unseen."
+                f"{kind} {dig(source, key, 'name')} is not among the files. Only a study in the cluster sees its flags."
             )
         env |= {scalar(dig(source, "prefix")) + name: value for name, value in (data or {}).items()}
     for entry in items(container, "env"):

@@ -12,7 +12,7 @@ from tuner.deployments.control_flow import follow, holds
 from tuner.deployments.deployment import UNKNOWN, Deployment
 from tuner.deployments.docker_run import read_docker_run
 from tuner.deployments.doubts import refuse_computed_flags, with_doubts
-from tuner.deployments.files import Files, is_file, unseen
+from tuner.deployments.files import Files, is_file
 from tuner.deployments.powershell import powershell_statements
 from tuner.deployments.programs import is_server_name, may_serve, only_prints, program_name, started
 from tuner.deployments.scope import ASSIGNMENT, Scope
@@ -241,7 +241,8 @@ class Script:
     def _include(self, word: str) -> bool | None:
         if (text := self._text(word)) is not None:
             return self._enter(self._path(word), plain_statements(text, self.scope.syntax))
-        self.base = replace(self.base, notes=(*self.base.notes, *unseen([Path(word.replace(UNKNOWN, ""))])))
+        why = f"{word.replace(UNKNOWN, '')} is not here; any flags that it sets are unseen."
+        self.base = replace(self.base, undecided=(*self.base.undecided, why))
         return None
 
 

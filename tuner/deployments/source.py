@@ -171,7 +171,7 @@ def _without_lookalikes(servers: Sequence[Deployment], files: Files) -> list[Dep
 def _read_files(paths: Sequence[Path], files: Files) -> list[Deployment]:
     servers: list[Deployment] = []
     objects: list[dict[str, Any]] = []
-    notes = []
+    unseen = []
     for path in paths:
         text = files.text(path)
         if path.suffix.lower() in YAML_SUFFIXES:
@@ -184,7 +184,7 @@ def _read_files(paths: Sequence[Path], files: Files) -> list[Deployment]:
                 else:
                     objects += _objects(document, path, files)
                     if dig(document, "spec", "valuesFrom"):
-                        notes.append(f"In {path.name}, valuesFrom is not followed, and may set flags.")
+                        unseen.append(f"In {path.name}, valuesFrom is not followed, and may set flags.")
         elif dockerfile.NAME.fullmatch(path.name):
             servers += dockerfile.read_dockerfile(path, files)
         elif re.search(r"(?m)^\[(?:Service|Container)\]", text) and path.suffix not in BY_SUFFIX:
@@ -198,7 +198,7 @@ def _read_files(paths: Sequence[Path], files: Files) -> list[Deployment]:
     in_pods = read_objects(objects, files)
     if in_pods:
         _refuse_patches(paths[0].with_name("kustomization.yaml"), in_pods)
-    return servers + [replace(server, notes=(*server.notes, *notes)) for server in in_pods]
+    return servers + [replace(server, undecided=(*server.undecided, *unseen)) for server in in_pods]
 
 
 def _objects(document: dict[str, Any], path: Path, files: Files) -> list[dict[str, Any]]:

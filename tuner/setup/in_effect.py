@@ -38,7 +38,7 @@ def probed(inputs: Inputs, launcher: Launcher, card: Card) -> Inputs:
     unhidden = _config_files(launcher.run(["--help"], help_env | hiding)) if files else []
     if not deployment.is_config:
         is_own = engines.is_deployments_own(inputs.settings, deployment, card)
-        if is_own:
+        if is_own or inputs.in_cluster:
             deployment = deployment.over(launcher.flag_variables())
         deployment = _over_config_files(_with_variables_folded(deployment, engine, is_own), files)
     if not inputs.settings.gpu and (chosen := devices.wanted_gpu(inputs.settings, deployment)):

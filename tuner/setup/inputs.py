@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tuner.core.errors import BadInput
 from tuner.deployments import Deployment
+from tuner.deployments.kubernetes import absent_config_maps
 from tuner.describe.dialect import Dialect
 from tuner.describe.engine import Engine
 from tuner.describe.flags import Flag
@@ -33,7 +35,11 @@ class Inputs:
 
 def read_inputs(settings: Settings, deployment: Deployment) -> Inputs:
     settings = settings.model_copy(update={"gpu": wanted_gpu(settings, deployment)})
-    dialect = named_dialect(settings)
+    if launcher_kind(settings, deployment) != "kubernetes" and (absent := absent_config_maps(deployment)):
+        raise BadInput(
+            f"The ConfigMap {absent[0]} is not among the files, and may set flags.",
+            "Put it beside the manifest and give their folder, or run the study with --launcher kubernetes.",
+        )
     workload, space_file, dialect = (
         load_workload(settings.workload),
         load_space(settings.space),

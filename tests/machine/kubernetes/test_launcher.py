@@ -60,6 +60,7 @@ def test_a_trial_gets_the_users_environment_but_no_flags_probes_or_traffic(
     monkeypatch.setattr(pod, "HEARTBEAT_S", 0.5)
     text = "$(WHERE) $$ $ 模型"
     launcher = launcher_for(workload)
+    assert launcher.flag_variables() == {"LLAMA_ARG_DRAFT_MAX": "4", "LLAMA_ARG_BATCH": "9"}
     running = wait_until_serving(launcher.start(trial("--alias", text, env={"NOTE": text})))
 
     assert call(f"{running.url}/props").json()["model_alias"] == text

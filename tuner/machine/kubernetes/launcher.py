@@ -1,5 +1,6 @@
 """Starts each server in a pod of its own, and learns about the image, its files and the card through a probe pod."""
 
+import base64
 import secrets
 import threading
 from collections.abc import Mapping, Sequence
@@ -87,6 +88,14 @@ class KubernetesLauncher(Launcher):
     def open(self, path: str) -> BinaryIO:
         return open_in_pod(self._execute, path)
 
+    def flag_variables(self) -> dict[str, str]:
+        return {
+            prefix + key: base64.b64decode(value).decode(errors="replace") if kind == "secret" else value
+            for kind, name, prefix, optional in env_sources(self._given.container)
+            for key, value in self._data(kind, name, optional).items()
+            if (prefix + key).startswith("LLAMA_ARG_")
+        }
+
     def gpu(self, cpu: bool = False) -> Gpu:
         """The first card that the workload is given; with `cpu`, the node's processor and the pod's memory."""
         with self._lock:
@@ -126,18 +135,17 @@ class KubernetesLauncher(Launcher):
     def _template(self) -> PodTemplate:
         """The workload's template, completed with what only the cluster knows."""
         given = self._given
-        keys = {
-            (kind, name): self._keys(kind, name, optional) for kind, name, _, optional in env_sources(given.container)
-        }
+        sources = env_sources(given.container)
+        keys = {(kind, name): list(self._data(kind, name, optional)) for kind, name, _, optional in sources}
         container = given.container | {"env": inherited_env(given.container, keys), "envFrom": []}
         return replace(given, container=container, labels=unselected_labels(given, self.cluster.find("services")))
 
-    def _keys(self, kind: str, name: str, optional: bool) -> list[str]:
+    def _data(self, kind: str, name: str, optional: bool) -> dict[str, str]:
         try:
-            return list(self.cluster.get(f"{kind.lower()}s", name).get("data", ()))
+            return dict(self.cluster.get(f"{kind.lower()}s", name).get("data", ()))
         except NotFound:
             if optional:
-                return []
+                return {}
             raise
 
     def _launch(self, purpose: str, errand: Errand) -> Pod:

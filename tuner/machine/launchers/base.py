@@ -65,7 +65,7 @@ class Launcher(ABC):
         return self.open(path)
 
     def flag_variables(self) -> dict[str, str]:
-        """The LLAMA_ARG_* variables that the image sets, and that start() therefore removes."""
+        """The LLAMA_ARG_* variables that the image or the cluster sets, and that start() therefore removes."""
         return {}
 
     @abstractmethod
