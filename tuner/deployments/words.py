@@ -164,7 +164,8 @@ def expand(word: str, syntax: Syntax, variables: Variables, *, split: bool = Tru
             text += piece[1].strip("\n")
         elif piece[0] == '"':
             is_list = re.fullmatch(r'"\$(?:@|\{@\}|\{\w+\[@\].*\})"', piece)
-            text += ("" if is_list else "\1") + _double_quoted(piece[1:-1], syntax, variables)
+            is_of_no_turn = variables.get(piece.strip('"${}')) == []  # the variable of a loop over nothing
+            text += ("" if is_list or is_of_no_turn else "\1") + _double_quoted(piece[1:-1], syntax, variables)
         else:
             text += "\1" + piece.removeprefix("$")[1:-1].replace("''", "'")
         bounded(text)
