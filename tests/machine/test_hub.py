@@ -1,12 +1,13 @@
-from types import SimpleNamespace
+from functools import partial
 
-import huggingface_hub
 import pytest
 
+from tests.support.hub import serving_hub, write_model
 from tests.support.serving import call, wait_until_serving
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.records import Card
-from tuner.machine.hub import Hub
+from tuner.describe.gguf import read_shape
+from tuner.machine.hub import Hub, with_shapes
 from tuner.machine.launchers.base import LaunchSpec
 from tuner.machine.launchers.process import ProcessLauncher
 
@@ -91,22 +92,75 @@ def test_a_malformed_reference_is_bad_input(reference):
         hub.cached_file(reference)
 
 
-def test_downloads_every_shard_from_a_stand_in_hub(monkeypatch, cache):
-    listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name, size=3 * 2**20) for name in NAMES + SPLIT])
-    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: listing)
-    monkeypatch.setattr(
-        huggingface_hub, "hf_hub_download", lambda _, name, cache_dir, **__: store(cache_dir, [name]) / name
-    )
-    assert hub.download_size_mib("user/repo:Q6_K") == 6
-    assert hub.download("user/repo:Q6_K") == hub.cached_file("user/repo:Q6_K")
+@pytest.fixture
+def repository(tmp_path):
+    """The stand-in hub, and a client of it."""
+    folder = tmp_path / "repo"
+    write_model(folder / "m-Q8_0.gguf", layer_mib=8)
+    write_model(folder / "m-UD-Q3_K_XL.gguf", layer_mib=3)
+    write_model(folder / "Q6_K/m-Q6_K.gguf", layer_mib=6, shards=2)
+    for name in ("mtp-m-Q4_0.gguf", "mtp-m-Q8_0.gguf", "dflash-m-Q8_0.gguf", "mmproj-F16.gguf"):
+        write_model(folder / name, layer_mib=1)
+    (folder / "m-Q2_K-00001-of-00002.gguf").touch()
+    with serving_hub({"user/repo": folder}) as served:
+        yield served, Hub({"MODEL_ENDPOINT": served.url, "HF_TOKEN": "hf_mine"})
+
+
+def test_a_repositorys_models_and_drafters_are_listed_in_one_request(repository):
+    served, client = repository
+    files = client.files("user/repo")
+    assert [f"{file.kind}{file.quant}" for file in files] == [
+        *("UD-Q3_K_XL", "Q6_K", "Q8_0"),
+        *("mtp-Q4_0", "mtp-Q8_0", "dflash-Q8_0"),
+    ]
+    assert [file.name for file in client.drafters_beside(files[0])] == ["mtp-m-Q4_0.gguf", "dflash-m-Q8_0.gguf"]
+    assert len(served.requests) == 1
     with pytest.raises(BadInput, match=r"no model 'Q5_0'.*m-Q8_0\.gguf"):
-        hub.download("user/repo:Q5_0")
+        client.find("user/repo:Q5_0")
 
 
-def test_a_failed_download_is_explained_without_its_signed_link(monkeypatch):
-    def fail(*_, **__):
-        raise ConnectionError("reset while reading https://me:sesame@example.invalid/blob?signature=sesame")
+def test_a_split_models_shape_and_path_are_known_before_its_download(repository, cache, tmp_path):
+    served, client = repository
+    file = client.find("user/repo:Q6_K")
+    shape, path = file.shape, file.path
+    assert served.sent_bytes < file.size_bytes / 20
+    assert not (file.is_cached or cache.exists())
+    assert file.download() == path == client.cached_file("user/repo:Q6_K")
+    assert shape == read_shape(str(path), partial(open, mode="rb"))
+    assert shape.file_bytes == file.size_bytes
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
-    with pytest.raises(CannotRun, match=r"reset while reading https://example\.invalid/blob\. Check the network"):
-        hub.fetch("user/repo", "m.gguf")
+
+def test_the_token_goes_to_the_hub_and_not_to_the_storage_that_it_redirects_to(repository):
+    served, client = repository
+    assert client.find("user/repo:Q8_0").shape.layers == 4
+    assert {(path.startswith("/storage"), token) for path, token in served.requests} == {
+        (False, "Bearer hf_mine"),
+        (True, None),
+    }
+
+
+def test_a_file_that_cannot_be_read_costs_only_itself(repository, tmp_path):
+    served, client = repository
+    (tmp_path / "repo/m-Q5_0.gguf").write_text("<html>")
+    served.refused.add("m-Q8_0.gguf")
+    readable, notes = with_shapes(client.files("user/repo")[:4])
+    assert [file.quant for file in readable] == ["UD-Q3_K_XL", "Q6_K"]
+    assert "m-Q5_0.gguf is a web page" in notes[0]
+    assert "m-Q8_0.gguf is left out" in notes[1]
+    assert "403" in notes[1]
+    assert "sesame" not in notes[1]
+
+
+def test_a_mirrors_refusal_is_explained_without_its_password(repository):
+    served, _ = repository
+    served.refused.add("user/repo")
+    with pytest.raises(CannotRun, match=f"403.*{served.url}/api.*Check the network") as refusal:
+        Hub({"MODEL_ENDPOINT": served.url.replace("//", "//me:sesame@")}).files("user/repo")
+    assert "sesame" not in str(refusal.value)
+
+
+def test_a_mirror_that_ignores_ranges_is_not_downloaded_from(repository):
+    served, client = repository
+    served.knows_ranges = False
+    with pytest.raises(CannotRun, match="does not send parts of a file"):
+        _ = client.find("user/repo:Q8_0").shape

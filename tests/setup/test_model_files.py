@@ -2,13 +2,12 @@
 
 import re
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 from tests.deployments.shapes import save
+from tests.support.hub import serving_hub
 from tuner.core.errors import BadInput
 from tuner.deployments import read_command
 from tuner.describe.engine import Engine
@@ -46,31 +45,18 @@ def test_the_commands_own_cache_is_searched(command, folder, tmp_path):
 
 
 @pytest.fixture
-def mirror():
-    """A stand-in hub with one empty repository, which notes how each request signs in."""
-    signed = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            if "user/repo" in self.path:
-                signed.append(self.headers["Authorization"])
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b'{"id": "user/repo", "siblings": []}')
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/", signed
-        server.shutdown()
+def mirror(tmp_path):
+    with serving_hub({"user/repo": tmp_path / "empty"}) as served:
+        yield f"{served.url}/", served.requests
 
 
 def test_the_commands_token_reaches_its_mirror_and_the_shells_does_not(mirror, monkeypatch):
-    url, signed = mirror
+    url, requests = mirror
 
     def ask(command):
         with pytest.raises(BadInput, match="holds no GGUF"):
             model_of(command).download()
-        return signed.pop()
+        return requests.pop()[1]
 
     assert ask(f"MODEL_ENDPOINT={url} HF_TOKEN=hf_a llama-server") == "Bearer hf_a"
     assert ask(f"HF_ENDPOINT={url} HF_TOKEN=hf_a llama-server --hf-token hf_b") == "Bearer hf_b"

@@ -48,6 +48,12 @@ def test_the_same_command_resumes_a_released_study(name, settings):
     assert (after.study.id, after.trials[:1], len(after.trials)) == (before.study.id, before.trials, 2)
 
 
+def test_a_plan_names_the_released_study_that_would_resume_and_leaves_the_database_as_it_is(settings, tuner_home):
+    before = (tuner_home / "tuner.db").read_bytes()
+    assert api.plan(settings()).setup.name == UNNAMED
+    assert (tuner_home / "tuner.db").read_bytes() == before
+
+
 @pytest.mark.parametrize("name", [None, "warm"])
 def test_a_study_that_measured_another_baseline_is_left_as_it_is_and_a_new_one_says_why(name, settings):
     new, (note,) = opened(settings(WARM, name=name))

@@ -11,7 +11,8 @@ from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
 from tuner.core.errors import BadInput
 
-_BLOCK_BYTES = 4 * 2**20  # a remote stream pays a round trip for each read
+# A remote stream pays a round trip for each read, and for each byte past the header. So reads start small, and double.
+_FIRST_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 2**18, 2**22
 _MAX_HEADER_BYTES = 256 * 2**20  # the largest vocabularies take about 16 MiB
 _MAX_ENTRIES = 2**17  # the largest models have a few thousand tensors
 _MAX_KEPT_ITEMS = 4096  # arrays by layer are kept; those by token only counted
@@ -102,7 +103,7 @@ class _Cursor:
         if end > _MAX_HEADER_BYTES:
             self.damaged(f"it claims to be {end:,} bytes long")
         while len(self.data) < end:
-            block = self._stream.read(_BLOCK_BYTES)
+            block = self._stream.read(min(len(self.data) or _FIRST_BLOCK_BYTES, _LARGEST_BLOCK_BYTES))
             if not block:
                 cause = f"{self._path} is truncated: it ends within its header, after {self._file_bytes:,} bytes."
                 raise BadInput(cause, _FETCH_AGAIN)

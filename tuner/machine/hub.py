@@ -1,25 +1,41 @@
-"""`-hf user/repo[:quant]` as a file on disk, chosen by the rules of llama.cpp's common/download.cpp."""
+"""The files of a hub repository: in the caches, by their headers alone, or downloaded."""
 
+import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from http import HTTPStatus
+from pathlib import Path
+from typing import BinaryIO, cast
 from urllib.parse import urlsplit
 
 import platformdirs
 
-from tuner.core.errors import BadInput, CannotRun
+from tuner.core.errors import BadInput, CannotRun, TunerError
 from tuner.core.paths import at_home
+from tuner.describe.gguf import read_shape
+from tuner.describe.shape import ModelShape
 from tuner.describe.surroundings import surroundings
+from tuner.machine.hub_names import (
+    MODEL,
+    PROJECTOR,
+    choose,
+    choose_sidecar,
+    kind_of,
+    parse_reference,
+    quant_of,
+    whole_ggufs,
+)
 from tuner.machine.shards import shards
 
 CACHE_VARIABLES = frozenset({"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME"})
 _SET_TOKEN = "set HF_TOKEN. A mirror gets only a token that is set beside its address."
-_DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
-_PROJECTOR = "mmproj"
-MODEL = ""  # among the kinds of file; the others are the words in the names of sidecars
+_TIMEOUT_S = 10  # of silence, as huggingface_hub allows a download
+_READERS = 8  # as many as huggingface_hub downloads with
 
 
 @dataclass(frozen=True)
@@ -28,34 +44,60 @@ class Hub:
 
     own_env: Mapping[str, str] = field(default_factory=dict, repr=False)  # the server's, over the tuner's
     mounted: tuple[Path, ...] = ()  # a container's caches on this machine, which are searched and never written
+    _listings: dict[str, list["HubFile"]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def cached_file(self, reference: str, file: str | None = None, kinds: Sequence[str] = (MODEL,)) -> Path | None:
         """The file of the first of these kinds, or its first shard, if all of it is here. Never uses the network."""
-        repo, quant = _parse(reference)
+        repo, quant = parse_reference(reference)
         for files in self._cached_copies(repo):
-            if name := _choose(files, quant, file, kinds):
+            if name := choose(files, quant, file, kinds):
                 return files[name]
         return None
 
     def cached_projector(self, reference: str, file: str | None = None) -> Path | None:
         """The vision projector that the server would load beside the cached model."""
-        repo, quant = _parse(reference)
+        repo, quant = parse_reference(reference)
         for files in self._cached_copies(repo):
-            if (model := _choose_model(files, quant, file)) and (name := _choose_sidecar(files, model, _PROJECTOR)):
+            if (model := choose(files, quant, file, (MODEL,))) and (name := choose_sidecar(files, model, PROJECTOR)):
                 return files[name]
         return None
 
-    def download(self, reference: str, file: str | None = None, kinds: Sequence[str] = (MODEL,)) -> Path:
-        """Fetch whatever shards are missing, into the cache that llama.cpp reads too, and return the first."""
-        if cached := self.cached_file(reference, file, kinds):
-            return cached
-        repo, _ = _parse(reference)
-        fetched = [self.fetch(repo, name) for name in self._remote_sizes(reference, file, kinds)]
-        return fetched[0]
+    def files(self, reference: str) -> list["HubFile"]:
+        """The repository's models and then the drafters beside them, each smallest first. Downloads nothing."""
+        kinds = (MODEL, *surroundings().sidecars)
+        found = (file for file in self._listed(parse_reference(reference)[0]) if file.kind in kinds)
+        return sorted(found, key=lambda file: (kinds.index(file.kind), file.size_bytes))
 
-    def download_size_mib(self, reference: str, file: str | None = None, kinds: Sequence[str] = (MODEL,)) -> float:
-        """The size of the model over all its shards, as the hub states it."""
-        return sum(self._remote_sizes(reference, file, kinds).values()) / 2**20
+    def find(self, reference: str, file: str | None = None, kinds: Sequence[str] = (MODEL,)) -> "HubFile":
+        """The file of the first of these kinds that the server would fetch."""
+        repo, quant = parse_reference(reference)
+        listed = {shard: one for one in self._listed(repo) for shard in one.shard_bytes}
+        if name := choose(listed, quant, file, kinds):
+            return listed[name]
+        if not listed:
+            remedy = "Name a repository of GGUFs; such names usually end in -GGUF."
+            raise BadInput(f"{repo} holds no GGUF file.", remedy)
+        offered = ", ".join(whole_ggufs(listed))
+        raise BadInput(f"{repo} has no model '{file or quant}'.", f"Its GGUF files are: {offered}.")
+
+    def drafters_beside(self, model: "HubFile") -> list["HubFile"]:
+        """Of each kind, the one that the server would fetch for this model."""
+        listed = {shard: one for one in self._listed(model.repo) for shard in one.shard_bytes}
+        chosen = (choose_sidecar(listed, model.name, kind, model.quant) for kind in surroundings().sidecars)
+        return [listed[name] for name in chosen if name]
+
+    def read_range(self, repo: str, name: str, start: int, end: int) -> bytes:
+        from huggingface_hub import get_session, hf_hub_url
+        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+
+        with _explained(repo, self._token):
+            url = hf_hub_url(repo, name, endpoint=self._endpoint)
+            headers = build_hf_headers(token=self._token) | {"Range": f"bytes={start}-{end - 1}"}
+            with get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_S) as response:
+                hf_raise_for_status(response)
+                if response.status_code != HTTPStatus.PARTIAL_CONTENT:  # it would send the whole file
+                    raise OSError(f"{self.host} does not send parts of a file")
+                return response.read()
 
     def fetch(self, repo: str, name: str) -> Path:
         """Any one file of a repository."""
@@ -93,7 +135,7 @@ class Hub:
         """Each copy of the repository on this machine, as its files by name; the current revision first."""
         caches = [cache for cache in (*self.mounted, *self._caches) if os.access(cache, os.R_OK | os.X_OK)]
         for cache in caches:
-            root = cache / f"models--{repo.replace('/', '--')}"
+            root = _folder_of(repo, cache)
             current = (root / "refs/main").read_text().strip() if (root / "refs/main").is_file() else ""
             for snapshot in sorted(
                 root.glob("snapshots/*"), key=lambda path: (path.name != current, -path.stat().st_mtime)
@@ -104,20 +146,98 @@ class Hub:
         for cache in caches:
             yield {path.name.removeprefix(prefix): path for path in cache.glob(f"{prefix}*.gguf")}
 
-    def _remote_sizes(self, reference: str, file: str | None, kinds: Sequence[str]) -> dict[str, int]:
+    def _listed(self, repo: str) -> list["HubFile"]:
         from huggingface_hub import HfApi
 
-        repo, quant = _parse(reference)
-        with _explained(repo, self._token):
-            siblings = HfApi(self._endpoint, self._token).model_info(repo, files_metadata=True).siblings or []
-        sizes = {sibling.rfilename: sibling.size or 0 for sibling in siblings}
-        if model := _choose(sizes, quant, file, kinds):
-            return {name: sizes[name] for name in shards(model)}
-        offered = sorted({shards(name)[0] for name in sizes if name.endswith(".gguf")})
-        if not offered:
-            remedy = "Name a repository of GGUFs; such names usually end in -GGUF."
-            raise BadInput(f"{repo} holds no GGUF file.", remedy)
-        raise BadInput(f"{repo} has no model '{file or quant}'.", f"Its GGUF files are: {', '.join(offered)}.")
+        if repo not in self._listings:
+            with _explained(repo, self._token):
+                info = HfApi(self._endpoint, self._token).model_info(repo, files_metadata=True, timeout=_TIMEOUT_S)
+            sizes = {sibling.rfilename: sibling.size or 0 for sibling in info.siblings or []}
+            snapshot = _folder_of(repo, self._caches[0]) / "snapshots" / str(info.sha)
+            self._listings[repo] = [
+                HubFile(self, repo, name, {shard: sizes[shard] for shard in shards(name)}, snapshot)
+                for name in whole_ggufs(sizes)
+            ]
+        return self._listings[repo]
+
+
+@dataclass(frozen=True)
+class HubFile:
+    """A GGUF of a repository, with all its shards."""
+
+    hub: Hub = field(compare=False)
+    repo: str
+    name: str  # of its first shard
+    shard_bytes: Mapping[str, int] = field(compare=False)
+    snapshot: Path  # the folder that a download goes to
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.name)
+
+    @property
+    def quant(self) -> str:
+        return quant_of(self.name)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(self.shard_bytes.values())
+
+    @property
+    def is_cached(self) -> bool:
+        return all(Path(shard).is_file() for shard in shards(str(self.path)))
+
+    @property
+    def path(self) -> Path:
+        """Where it is, or where it will be."""
+        return self.hub.cached_file(self.repo, self.name) or self.snapshot / self.name
+
+    @cached_property
+    def shape(self) -> ModelShape:
+        if self.is_cached:
+            return read_shape(str(self.path), lambda path: Path(path).open("rb"))
+        return read_shape(self.name, lambda shard: cast(BinaryIO, _RemoteShard(self, shard)))
+
+    def download(self) -> Path:
+        """Fetch whatever shards are missing, into the cache that llama.cpp reads too, and return the first."""
+        if not self.is_cached:
+            for shard in self.shard_bytes:
+                self.hub.fetch(self.repo, shard)
+        return self.path
+
+
+class _RemoteShard(io.RawIOBase):
+    """Each read is one request for a range."""
+
+    def __init__(self, file: HubFile, shard: str) -> None:
+        if shard not in file.shard_bytes:
+            raise FileNotFoundError(shard)
+        self._file, self._shard, self._size, self._at = file, shard, file.shard_bytes[shard], 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        end = self._size if size < 0 else min(self._at + size, self._size)
+        data = self._file.hub.read_range(self._file.repo, self._shard, self._at, end) if end > self._at else b""
+        self._at += len(data)
+        return data
+
+
+def with_shapes(files: Sequence[HubFile]) -> tuple[list[HubFile], list[str]]:
+    """The files whose headers could be read, several at a time, and a sentence on each of the others."""
+
+    def failure(file: HubFile) -> str:
+        try:
+            _ = file.shape
+        except TunerError as error:
+            return f"{file.name} is left out. {error.cause}"
+        return ""
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        failures = dict(zip(files, pool.map(failure, files), strict=True))
+    return [file for file in files if not failures[file]], list(filter(None, failures.values()))
 
 
 def cache_folders(env: Mapping[str, str]) -> list[str]:
@@ -131,54 +251,8 @@ def _endpoint_in(env: Mapping[str, str]) -> str | None:
     return (env.get("MODEL_ENDPOINT") or env.get("HF_ENDPOINT") or "").rstrip("/") or None
 
 
-def _parse(reference: str) -> tuple[str, str]:
-    found = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.+-]*))?", reference.strip(), re.ASCII)
-    if not found:
-        raise BadInput(f"'{reference}' is not a Hugging Face reference.", "Write it as user/repo or user/repo:Q4_K_M.")
-    return found[1], "" if found[2] in (None, "latest") else found[2]
-
-
-def _choose(names: Iterable[str], quant: str, file: str | None, kinds: Sequence[str]) -> str | None:
-    model = _choose_model(names, quant, file)
-    chosen = (model if kind == MODEL else _choose_sidecar(names, model or "", kind, quant) for kind in kinds)
-    return next(filter(None, chosen), None)
-
-
-def _choose_model(names: Iterable[str], quant: str, file: str | None) -> str | None:
-    present = set(names)
-    whole = sorted(name for name in present if present.issuperset(shards(name)))
-    if file:
-        # The flat cache spells a folder's slash as an underscore.
-        return next((shards(name)[0] for name in whole if name in (file, file.replace("/", "_"))), None)
-    others = (_PROJECTOR, "imatrix", *surroundings().sidecars)
-    models = [
-        name
-        for name in whole
-        if name.endswith(".gguf") and not any(word in PurePosixPath(name).name for word in others)
-    ]
-    for wanted in (quant,) if quant else _DEFAULT_QUANTS:
-        for name in models:
-            if re.search(f"(?:^|[-./]){re.escape(wanted)}[.-]", name, re.IGNORECASE):
-                return name
-    return models[0] if models and not quant else None
-
-
-def _choose_sidecar(names: Iterable[str], model: str, word: str, quant: str = "") -> str | None:
-    """In the nearest folder at or above the model's, then of that very quant, then of the nearest precision."""
-    folders = list(PurePosixPath(model or "none").parents)
-    bits = _bits(f"-{quant}.gguf" if quant else model)
-    ranked = [
-        (folders.index(folder), f"-{quant}.".upper() not in name.upper(), abs(_bits(name) - bits), name)
-        for name in names
-        if name.endswith(".gguf") and word in name and (folder := PurePosixPath(name).parent) in folders
-    ]
-    return min(ranked)[-1] if ranked else None
-
-
-def _bits(name: str) -> int:
-    stem = re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name)
-    found = re.search(r"[-.][A-Z_]*(\d+)[A-Z0-9_]*$", stem, re.IGNORECASE)
-    return int(found[1]) if found else 0
+def _folder_of(repo: str, cache: Path) -> Path:
+    return cache / f"models--{repo.replace('/', '--')}"
 
 
 @contextmanager

@@ -31,14 +31,15 @@ START_CONTEXT = 32768
 START_WEIGHTS_SHARE = 0.8  # of the card; a larger model starts from the server's own --fit
 
 
-def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
+def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, *, on_hub: bool = False) -> Setup:
+    """`on_hub` reads the headers of the files that are not on this machine from the hub."""
     settings, deployment, engine, facts = inputs.settings, inputs.deployment, inputs.engine, server_facts()
     whole, written = engine.split(deployment.argv), engine.split(inputs.written.argv)
     given = whole.without(facts.launch_only | facts.secret | devices.naming_other_cards(whole, card))
     refuse_untunable(whole)
     if leaky := flags_with_url_secrets(given):  # a config is stored and exported
         raise BadInput(f"{leaky[0].spelling} has a password in its URL.", "Download the file, and give its path.")
-    model, drafter = model_files(settings, deployment)
+    model, drafter = model_files(settings, deployment, on_hub=on_hub)
     preset = settings.preset
     target = model_shape(model, launcher, deployment, preset.model_shape if preset else None)
     drafter_shape = (
@@ -72,7 +73,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
     if int(base.config.knobs.get("context", 0)) > target.trained_context:
         notes.append(f"{_context_cap(target)} Your command asks for more. {_past_the_cap(target, engine)}")
     is_fetched = all(file.path for file in (model, drafter) if file)
-    before = given if is_fetched else with_files(given, engine, model, drafter)  # a plan has no paths to show yet
+    before = given if is_fetched else with_files(given, engine, model, drafter)  # a preset's plan has no paths
     if has_command and (changed := changes(before, command)):
         notes.append("\n  ".join([f"Your command, as it runs on this engine ({engine.dialect.name}):", *changed]))
     projector = command.value("--mmproj")
@@ -100,6 +101,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None) -> Setup:
         mounts=deployment.mounts,
         left_out=tuple(sorted(dropped | (deployment.env.keys() - env.keys()))),
         notes=tuple(notes),
+        model_file=model,
         once_misread=_once_misread(inputs, from_hub=any(file and file.hub for file in (model, drafter))),
     )
 
@@ -144,12 +146,13 @@ def _start(settings: Settings, engine: Engine, target: ModelShape, card: Card) -
 
 
 def model_shape(file: ModelFile, launcher: Launcher | None, deployment: Deployment, carried: str | None) -> ModelShape:
-    """From the file where it is at hand, and else from the shape that the preset carries."""
+    """From the file, here or on the hub, and else from the shape that the preset carries."""
+    if file.remote:
+        return file.remote.shape
     if file.path is None:
         if carried is None:
             raise BadInput(
-                f"{file.text} is not on this machine, so its shape is not known.",
-                "Run without --plan to download it, or give the file's path with --model.",
+                f"{file.text} is not on this machine, so its shape is not known.", "Give the file's path with --model."
             )
         return load_document(shipped("studies") / "shapes" / f"{carried}.yaml", ModelShape)
     here = deployment.cwd or Path()

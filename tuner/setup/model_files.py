@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from tuner.core.errors import BadInput, CannotRun
@@ -14,7 +13,8 @@ from tuner.describe.dialect import dialects
 from tuner.describe.engine import Engine
 from tuner.describe.knobs import DRAFTER
 from tuner.describe.surroundings import surroundings
-from tuner.machine.hub import CACHE_VARIABLES, MODEL, Hub, cache_folders
+from tuner.machine.hub import CACHE_VARIABLES, Hub, HubFile, cache_folders
+from tuner.machine.hub_names import MODEL
 from tuner.setup.engines import Download
 from tuner.setup.settings import Settings
 
@@ -31,37 +31,46 @@ class ModelFile:
     hub: Hub | None = None  # of a hub reference
     file: str | None = None
     kinds: tuple[str, ...] = (MODEL,)  # of the repository's files, the first that it has
+    remote: HubFile | None = None  # once a reference that is not cached has been looked up
 
     @property
     def path(self) -> str | None:
-        """None for a hub reference that is not cached."""
+        """Where it is or will be. None for a hub reference that is neither cached nor looked up."""
         if not self.hub:
             return self.text
-        cached = self.hub.cached_file(self.text, self.file, self.kinds)
-        return str(cached) if cached else None
+        path = self.remote.path if self.remote else self.hub.cached_file(self.text, self.file, self.kinds)
+        return str(path) if path else None
+
+    def looked_up(self) -> "ModelFile":
+        if self.path or not self.hub:
+            return self
+        return replace(self, remote=self.hub.find(self.text, self.file, self.kinds))
 
     def download(self) -> Download:
-        hub = self.hub
-        assert hub is not None
-        wanted = (self.text, self.file, self.kinds)
-        gigabytes = hub.download_size_mib(*wanted) * 2**20 / 1e9
+        remote = self.looked_up().remote
+        assert remote is not None
         what = self.text if MODEL in self.kinds else f"the drafter of {self.text}"
-        return f"{what} from {hub.host} ({gigabytes:.1f} GB)", partial(hub.download, *wanted)
+        return f"{what} from {remote.hub.host} ({remote.size_bytes / 1e9:.1f} GB)", remote.download
 
 
-def model_files(settings: Settings, deployment: Deployment) -> tuple[ModelFile, ModelFile | None]:
-    """The model and the drafter. --model and --draft take the place of the command's."""
+def model_files(
+    settings: Settings, deployment: Deployment, *, on_hub: bool = False
+) -> tuple[ModelFile, ModelFile | None]:
+    """The model and the drafter. --model and --draft take the place of the command's.
+
+    `on_hub` looks up those that are not on this machine.
+    """
     model, drafter, sidecar = _named(settings, deployment)
+    if on_hub:
+        model, drafter = model.looked_up(), drafter and drafter.looked_up()
+        if sidecar and not drafter and "--offline" not in deployment.flags:
+            with suppress(BadInput, CannotRun):  # the server, too, goes on without one: an MTP head may be in the model
+                sidecar = sidecar.looked_up()
     return model, drafter or (sidecar if sidecar and sidecar.path else None)
 
 
 def missing_files(settings: Settings, deployment: Deployment) -> list[Download]:
-    model, drafter, sidecar = _named(settings, deployment)
-    downloads = [file.download() for file in (model, drafter) if file and file.path is None]
-    if sidecar and not drafter and sidecar.path is None and "--offline" not in deployment.flags:
-        with suppress(BadInput, CannotRun):  # the server, too, goes on without one: an MTP head may be in the model
-            downloads.append(sidecar.download())
-    return downloads
+    return [file.download() for file in model_files(settings, deployment, on_hub=True) if file and file.remote]
 
 
 def _named(settings: Settings, deployment: Deployment) -> tuple[ModelFile, ModelFile | None, ModelFile | None]:

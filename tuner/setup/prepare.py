@@ -30,6 +30,7 @@ from tuner.setup.naming import continued
 from tuner.setup.progress import Consent
 from tuner.setup.settings import Settings, default_preset, load_settings, presets
 from tuner.setup.setup import Setup
+from tuner.store.database import StorageUnusable
 from tuner.store.lease import card_claimed
 from tuner.store.store import Store
 
@@ -67,10 +68,10 @@ def preset_notice(settings: Settings) -> str:
     )
 
 
-def planned_card(wanted: str | None) -> Card:
+def planned_card(wanted: str | None, machine: Machine | None = None) -> Card:
     """The attached card, or else the profile of one that is not here."""
     try:
-        return select_gpu(wanted).card
+        return (machine or ThisMachine()).select_gpu(wanted).card
     except CannotRun as error:
         if profile := find_profile(wanted or ""):
             return Card(profile.names[0], profile.total_mib)
@@ -102,13 +103,16 @@ def _with_exported_flags(deployment: Deployment) -> Deployment:
 def plan_setup(settings: Settings) -> tuple[Setup, bool]:
     """A setup from what is at hand, with nothing downloaded or launched, and whether its card is attached."""
     inputs = read_inputs(settings, read_source(settings))
-    card = planned_card(inputs.settings.gpu)
+    card = planned_card(inputs.settings.gpu, settings.machine)
     launcher = None
     if not inputs.in_cluster:
         with suppress(CannotRun):
             launcher, _ = engines.local_launcher(settings, inputs.deployment, card)
     inputs = probed(inputs, launcher, card) if launcher else inputs
-    return assemble(inputs, card, launcher), card.is_cpu or card.uuid is not None
+    setup = assemble(inputs, card, launcher, on_hub=not settings.preset)  # a preset carries its files' shapes
+    with suppress(StorageUnusable), closing(Store(settings.storage, as_found=True)) as store:
+        setup = continued(setup, store)
+    return setup, card.is_cpu or card.uuid is not None
 
 
 @contextmanager

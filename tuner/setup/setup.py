@@ -29,6 +29,7 @@ from tuner.search.problem import NOTHING_RELATED, Problem, Related
 from tuner.search.space import SearchSpace
 from tuner.search.trials import Trials
 from tuner.setup.load import chosen_load
+from tuner.setup.model_files import ModelFile
 from tuner.setup.settings import Settings
 from tuner.setup.sizing import MAX_TASKS, Prompts, Sizing, measure_sizing, with_sessions
 from tuner.store.identity import FORMAT
@@ -56,6 +57,7 @@ class Setup:
     given_argv: tuple[str, ...] = ()  # the user's flags before translation; empty where they have no command yet
     written_argv: tuple[str, ...] | None = None  # those that the user's own files or command line hold
     request_filter: RequestFilter | None = None
+    model_file: ModelFile | None = None
     projector_mib: float = 0
     env: Mapping[str, str] = field(default_factory=dict)  # what the engine reads, without secrets
     program: tuple[str, ...] = ()

@@ -30,8 +30,11 @@ class StorageUnusable(CannotRun):
 
 
 class Database:
-    def __init__(self, location: str | None = None) -> None:
-        """`location` is an SQLAlchemy URL or the path of an SQLite file; by default a file in the tuner's home."""
+    def __init__(self, location: str | None = None, *, as_found: bool = False) -> None:
+        """`location` is an SQLAlchemy URL or the path of an SQLite file; by default a file in the tuner's home.
+
+        `as_found` neither creates nor upgrades it, for a look at its studies and runs.
+        """
         location = (location or "").strip() or str(paths.home() / "tuner.db")
         try:
             self.url = sa.make_url(location) if "://" in location else sa.URL.create("sqlite", database=location)
@@ -42,6 +45,8 @@ class Database:
             self.is_sqlite = self.url.get_backend_name() == "sqlite"
             if self.is_sqlite:
                 file = paths.at_home(self.url.database or "").absolute()
+                if as_found and not file.exists():
+                    raise StorageUnusable(f"{file} does not exist.", "Run a study first.")
                 file.parent.mkdir(0o700, parents=True, exist_ok=True)
                 with suppress(FileExistsError):
                     file.touch(0o600, exist_ok=False)
@@ -60,6 +65,8 @@ class Database:
         except OSError as error:
             cause = f"Cannot create {error.filename}: {error.strerror}."
             raise CannotRun(cause, "Set TUNER_HOME or --storage to a place with room that you may write to.") from error
+        if as_found:
+            return
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA foreign_keys = ON"))
         self._migrate()

@@ -19,8 +19,8 @@ from tuner.store.tables import facts, launches, runs, studies, trials
 
 
 class Store:
-    def __init__(self, location: str | None = None) -> None:
-        self.database = Database(location)
+    def __init__(self, location: str | None = None, *, as_found: bool = False) -> None:
+        self.database = Database(location, as_found=as_found)
         self._transaction = self.database.transaction
 
     def close(self) -> None:

@@ -2,9 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+from tuner.core.errors import TunerError
+from tuner.core.records import Knobs
+from tuner.describe.engine import is_plain_model
 from tuner.describe.knobs import chain
 from tuner.describe.space import Space
 from tuner.machine.host import HostGpu
+from tuner.machine.hub import with_shapes
+from tuner.machine.hub_names import MODEL
+from tuner.predict.fit import Fit
 from tuner.prove.prompt_cache import prompt_cache_overrun
 from tuner.search.space import SearchSpace
 from tuner.search.trials import Trials
@@ -26,6 +32,18 @@ class Footprint:
 
 
 @dataclass(frozen=True)
+class Quantisation:
+    """A model of the repository, whole on the card, with the baseline's speculation and cache."""
+
+    name: str
+    file: str
+    size_bytes: int
+    is_baseline: bool
+    is_downloaded: bool
+    footprint: Footprint
+
+
+@dataclass(frozen=True)
 class Plan:
     setup: Setup
     attached: bool  # whether the card is in this machine
@@ -33,6 +51,7 @@ class Plan:
     space: Space
     context_tokens: int
     footprints: tuple[Footprint, ...]
+    quantisations: tuple[Quantisation, ...]
     trials: int
     seconds: float
 
@@ -48,8 +67,18 @@ def make_plan(setup: Setup, attached: bool) -> Plan:
     affordable = int(SEARCH_SHARE * settings.budget / launch_s)
     trials = max(min(affordable, settings.trials or affordable, space.choices.size + 2), 2)
     seconds = min(trials * launch_s + concluding_seconds(settings, launch_s), settings.budget)
+    space = replace(space, context_tokens=min(space.context_tokens, setup.target.trained_context))  # as a request gets
+    quantisations, notes = _quantisations(setup, space)
     return Plan(
-        setup, attached, limit_mib, space.choices, space.context_tokens, _footprints(setup, space), trials, seconds
+        setup=replace(setup, notes=(*setup.notes, *notes)),
+        attached=attached,
+        limit_mib=limit_mib,
+        space=space.choices,
+        context_tokens=space.context_tokens,
+        footprints=_footprints(setup, space),
+        quantisations=quantisations,
+        trials=trials,
+        seconds=seconds,
     )
 
 
@@ -68,19 +97,48 @@ def _footprints(setup: Setup, space: SearchSpace) -> tuple[Footprint, ...]:
         depths = space.choices.values.get("draft_max", ())
         depth = {"draft_max": depths[len(depths) // 2]} if depths and speculation != own["speculation"] else {}
         for kv_type in space.choices.values.get("kv_type", (own["kv_type"],)):
-            config = space.config({"speculation": speculation, "kv_type": kv_type, **placement, **depth})
-            memory_mib = fit.estimate(config).device_mib
-            fits = memory_mib <= fit.limit_mib
-            # The largest is solved with a margin to spare, and so can fall short of a context that just fits.
-            largest_tokens = max(fit.largest_context(config), int(config.knobs["context"]) if fits else 0)
-            footprints.append(
-                Footprint(
-                    speculation=str(speculation),
-                    kv_type=str(kv_type),
-                    placement=str(config.knobs.get("placement", "cpu")),
-                    memory_mib=memory_mib,
-                    fits=fits,
-                    largest_context_tokens=largest_tokens,
-                )
-            )
+            point = {"speculation": speculation, "kv_type": kv_type, **placement, **depth}
+            footprints.append(_footprint(fit, point, space.context_tokens))
     return tuple(footprints)
+
+
+def _quantisations(setup: Setup, space: SearchSpace) -> tuple[tuple[Quantisation, ...], list[str]]:
+    """Those of the model's repository, and notes on any that could not be read."""
+    model = setup.model_file
+    if not model or not model.hub or setup.settings.preset or setup.baseline.command.last("--offline"):
+        return (), []
+    try:
+        files, notes = with_shapes([file for file in model.hub.files(model.text) if file.kind == MODEL])
+    except TunerError as error:
+        return (), [f"The repository's other quantisations are not shown. {error.cause}"]
+    whole = {} if setup.card.is_cpu else {"placement": "gpu"}
+    return tuple(
+        Quantisation(
+            name=file.quant or file.name,
+            file=file.name,
+            size_bytes=file.size_bytes,
+            is_baseline=str(file.path) == model.path,
+            is_downloaded=file.is_cached,
+            footprint=_footprint(
+                replace(setup, target=file.shape).fit(space.fit.limit_mib), whole, space.context_tokens
+            ),
+        )
+        for file in files
+        if is_plain_model(file.shape)
+    ), notes
+
+
+def _footprint(fit: Fit, point: Knobs, context_tokens: int) -> Footprint:
+    config = fit.solve(point, {"context": context_tokens})
+    memory_mib = fit.estimate(config).device_mib
+    # The largest is solved with a margin to spare, and so can fall short of a context that just fits.
+    wanted_tokens = min(context_tokens, fit.model.target.trained_context) if memory_mib <= fit.limit_mib else 0
+    largest_tokens = max(fit.largest_context(config), wanted_tokens)
+    return Footprint(
+        speculation=str(config.knobs["speculation"]),
+        kv_type=str(config.knobs["kv_type"]),
+        placement=str(config.knobs.get("placement", "cpu")),
+        memory_mib=memory_mib,
+        fits=largest_tokens >= context_tokens,
+        largest_context_tokens=largest_tokens,
+    )

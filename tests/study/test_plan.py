@@ -1,0 +1,83 @@
+"""A plan of files that are still on the hub. The hub is a stand-in, and the card a profile."""
+
+from itertools import product
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.support.hub import serving_hub, write_model
+from tests.support.scripted import ScriptedEngine
+from tuner import api
+from tuner.cli.main import app
+from tuner.core.errors import CannotRun
+from tuner.deliver.report.plan import plan_document
+from tuner.setup.prepare import prepared
+from tuner.setup.settings import Settings
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    for variable in ("TUNER_CACHE", "LLAMA_CACHE", "HF_HUB_CACHE"):
+        monkeypatch.setenv(variable, str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    write_model(tmp_path / "large/m-Q4_K_M.gguf", layer_mib=4000)
+    write_model(tmp_path / "large/m-Q6_K.gguf", layer_mib=5600)
+    write_model(tmp_path / "large/Q8_0/m-Q8_0.gguf", layer_mib=8000, shards=2)
+    write_model(tmp_path / "small/m-Q4_K_M.gguf", layer_mib=1, shards=2)
+    write_model(tmp_path / "small/m-Q8_0.gguf", layer_mib=2)
+    with serving_hub({"u/large": tmp_path / "large", "u/small": tmp_path / "small"}) as served:
+        monkeypatch.setenv("MODEL_ENDPOINT", served.url)
+        yield served
+
+
+def test_each_quantisation_has_its_size_and_its_largest_context_and_nothing_is_downloaded(hub, tmp_path, tuner_home):
+    plan = plan_document(api.plan(Settings(command="llama-server -hf u/large -c 32768 -np 1 -ngl 99", gpu="4090")))
+    small, middle, large = plan["quantisations"]
+    assert [(one["name"], one["size_bytes"] // 2**20, one["fits"]) for one in (small, middle, large)] == [
+        ("Q4_K_M", 16000, True),
+        ("Q6_K", 22400, False),
+        ("Q8_0", 32000, False),
+    ]
+    assert 32768 == small["largest_context_tokens"] > middle["largest_context_tokens"] > 0
+    assert (large["largest_context_tokens"], small["is_baseline"], middle["is_baseline"]) == (0, True, False)
+    assert hub.sent_bytes < 2 * 2**20
+    assert not (hub.downloaded or (tmp_path / "cache").exists() or any(tuner_home.iterdir()))
+
+
+def test_the_printed_plan_has_the_load_the_name_and_the_quantisations(hub):
+    options = ["optimize", "--plan", "--model", "u/large:Q6_K", "--gpu", "4090", "--concurrency", "4"]
+    printed = CliRunner().invoke(app, options, catch_exceptions=False).output
+    assert all(words in printed for words in ("with 4 users", "Study: 4090-m-q6-k-", "Q6_K (baseline)", "33.6"))
+
+
+def test_a_study_downloads_only_its_file_after_one_question_and_has_the_planned_name(hub, tmp_path):
+    engine = ScriptedEngine(tmp_path)
+    settings = Settings(command=engine.command(), model="u/small", machine=engine.machine)
+    planned, questions = api.plan(settings).setup, []
+    with pytest.raises(CannotRun, match="Nothing was downloaded"), prepared(settings, lambda _: False):
+        pass
+    assert not hub.downloaded
+    with prepared(settings, lambda downloads: not questions.append(downloads)) as (setup, _):
+        assert (setup.name, setup.baseline.command) == (planned.name, planned.baseline.command)
+    assert len(questions) == 1
+    assert hub.downloaded == [f"m-Q4_K_M-0000{number}-of-00002.gguf" for number in (1, 2)]
+
+
+def test_a_cached_model_is_planned_though_the_hub_does_not_answer_for_it(hub, tmp_path):
+    write_model(tmp_path / "cache/models--u--gone/snapshots/0/m-Q8_0.gguf", layer_mib=1)
+    plan = api.plan(Settings(model="u/gone", gpu="4090"))
+    assert (bool(plan.footprints), plan.quantisations) == (True, ())
+    assert "other quantisations are not shown" in plan.setup.notes[-1]
+
+
+@pytest.mark.parametrize("flags", ["-np 1", "-np 4", "-np 4 -kvu", "-np 3 -ctk q8_0 -ctv q8_0 -fa on"])
+def test_a_row_fits_just_where_its_largest_context_reaches_the_wanted_one(flags, hub):
+    seen = set()
+    for context, limit in product((3000, 32768, 200_000), ("16.5GiB", "23GiB")):
+        command = f"llama-server -hf u/large -ngl 99 -c {context} {flags}"
+        plan = api.plan(Settings(command=command, gpu="4090", vram_limit=limit))
+        for row in (*plan.footprints, *(one.footprint for one in plan.quantisations)):
+            assert row.fits == (row.largest_context_tokens >= plan.context_tokens) == (row.memory_mib <= plan.limit_mib)
+            assert row.largest_context_tokens <= plan.setup.target.trained_context
+            seen.add(row.fits)
+    assert seen == {True, False}
