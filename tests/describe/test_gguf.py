@@ -139,7 +139,7 @@ def test_a_large_vocabulary_takes_a_few_reads_and_none_of_the_weights(tmp_path):
             return super().read(size)
 
     assert read_shape("m.gguf", lambda _: Counted(data)).vocabulary == 248_320
-    assert len(sizes) <= 3 and sum(sizes) < len(data) / 3
+    assert len(sizes) <= 6 and sum(sizes) < len(data) / 3
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ class Hub:
 
     def read_range(self, repo: str, name: str, start: int, end: int) -> bytes:
         from huggingface_hub import get_session, hf_hub_url
-        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
         with _explained(repo, self._token):
             url = hf_hub_url(repo, name, endpoint=self._endpoint)
