@@ -53,7 +53,7 @@ def test_a_dense_model_gives_its_dimensions_and_weights(tmp_path):
     assert (shape.name, shape.layers, shape.trained_context, shape.vocabulary) == ("my модель", 4, 4096, 100)
     assert (shape.head_size, shape.key_width, shape.value_width) == (16, (32,), (32,))
     assert (shape.weights_mib, shape.tied_output_mib, shape.ffn_mib) == (20 * KIB, 8 * KIB, (2 * KIB,))
-    assert not (shape.is_moe or shape.is_recurrent or shape.has_mtp_head or shape.is_dflash_drafter)
+    assert not (shape.is_moe or shape.is_recurrent or shape.has_mtp_head or shape.dflash_block_size)
 
 
 def test_sliding_layers_have_their_own_head_size_and_shared_layers_no_cache(tmp_path):

@@ -26,6 +26,10 @@ def kinds(proof):
     return [finding.kind for finding in proof.findings]
 
 
+def passed(proof):
+    return not (proof.findings or proof.unchecked)
+
+
 def left(proof):
     return [one.check for one in proof.unchecked]
 
@@ -40,7 +44,7 @@ def test_a_reference_that_dies_is_a_finding(tmp_path):
 
 def test_a_sound_config_is_proved_in_two_launches(tmp_path):
     proof, runner = proved(tmp_path, "")
-    assert proof.passed and 0.9 <= proof.filled_share < 1
+    assert passed(proof) and 0.9 <= proof.depth.filled_tokens / proof.depth.context_tokens < 1
     assert proof.notes == ("Under speculation, all 256 greedy tokens were the plain model's.",)
     assert 0.9 * 2048 <= proof.depth.filled_tokens < 2048
     assert proof.depth.prefill_tokens_per_s == pytest.approx(2000, rel=0.02)
@@ -89,7 +93,7 @@ def test_every_busy_slot_is_filled_or_that_is_left_unchecked(tmp_path, seconds, 
 
 def test_a_long_soak_serves_few_prompts_again_and_again(tmp_path):
     runner, base = ScriptedEngine(tmp_path).runner("-c 1024 -ngl 99")
-    assert prove(runner, base, base.config, TASKS[:2], until=runner.testbed.now() + AMPLE_S, soak_s=25).passed
+    assert passed(prove(runner, base, base.config, TASKS[:2], until=runner.testbed.now() + AMPLE_S, soak_s=25))
     soaked = [one.reply for one in runner.launches[0].samples if one.kind == "chat"]
     assert 25 <= sum(reply.prompt_ms + reply.decode_ms for reply in soaked) / 1000 < 35
 
@@ -114,7 +118,7 @@ def test_a_history_that_is_read_again_on_every_turn_is_reported(tmp_path, fault,
 def test_without_time_nothing_is_launched_and_nothing_is_claimed(tmp_path):
     proof, runner = proved(tmp_path, "dies-at-depth", seconds=0)
     assert (runner.launches, proof.depth, proof.findings) == ([], None, ())
-    assert (left(proof), proof.passed) == (["context", "steady-speed", "output"], False)
+    assert (left(proof), passed(proof)) == (["context", "steady-speed", "output"], False)
 
 
 def test_a_fill_that_runs_out_of_time_says_how_far_it_came(tmp_path):
@@ -131,7 +135,7 @@ def test_the_stages_shrink_to_the_time_on_offer(tmp_path, seconds):
     proof = prove(runner, base, base.config, TASKS, until=seconds)
     assert runner.testbed.now() <= 1.1 * seconds  # the last step cannot be cut short
     assert proof.depth and not proof.findings
-    assert proof.passed == (seconds > 60)
+    assert passed(proof) == (seconds > 60)
 
 
 class TestKvQuality:
@@ -171,7 +175,7 @@ class TestKvQuality:
         for context in (512, 4096):
             runner, base = engine.runner(f"-c {context} -ngl 99 -ctk q8_0 -ctv q8_0")
             proof, quality = prove_cache(runner, base, base.config, 1, store=store, model="one", until=AMPLE_S)
-            assert proof.passed
+            assert passed(proof)
             depths.append(quality.depth_tokens)
         assert depths[0] < 512 < 3000 < depths[1]
 

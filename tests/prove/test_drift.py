@@ -19,4 +19,5 @@ def test_only_tokens_that_rounding_cannot_explain_are_drift(gaps, noise, drifts)
 
 @pytest.mark.parametrize(("tokens", "passed"), [(64, False), (256, True)])
 def test_too_few_tokens_are_no_pass(tokens, passed):
-    assert judge(TokenComparison(tokens, (), 0)).passed == passed
+    proof = judge(TokenComparison(tokens, (), 0))
+    assert (proof.findings, not proof.unchecked) == ((), passed)

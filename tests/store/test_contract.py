@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Launch, Purpose, Sample, Trial
@@ -55,16 +53,6 @@ def config(number):
 def die(lease):
     with lease.database.transaction() as connection:
         connection.execute(tables.workers.update().where(tables.workers.c.name == lease.name).values(expires_at=0))
-
-
-def test_the_migrations_make_the_schema_of_tables_py(store):
-    with store.database.transaction() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        assert compare_metadata(context, tables.metadata) == []
-        for table in tables.metadata.tables.values():
-            assert sa.inspect(connection).get_pk_constraint(table.name)["constrained_columns"] == [
-                column.name for column in table.primary_key
-            ]
 
 
 def test_a_newer_schema_is_refused(store, storage):

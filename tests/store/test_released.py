@@ -14,6 +14,9 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
@@ -24,7 +27,8 @@ from tuner.cli.main import app
 from tuner.core.errors import CannotRun
 from tuner.core.records import Load
 from tuner.machine.launchers.process import ProcessLauncher
-from tuner.store.database import SCHEMA_VERSION, VERSION_TABLE
+from tuner.store import tables
+from tuner.store.database import SCHEMA_VERSION, VERSION_TABLE, Database
 from tuner.store.store import Store
 from tuner.study.housekeeping import logs_folder, prune_logs
 
@@ -115,6 +119,30 @@ def test_it_reads_as_one_user_on_one_device(released):
         assert {run.info.load, launch.load, *(sample.load for sample in launch.samples)} == {Load(concurrency=1)}
         for sample, following in pairwise(launch.samples):
             assert following.planned_s == following.started_s == pytest.approx(sample.started_s + sample.reply.wall_s)
+
+
+def copy_tables(source, url):
+    """The tuner's tables and rows, into another kind of database."""
+    schema, old = sa.MetaData(), sa.create_engine(f"sqlite:///{source}")
+    sa.event.listen(schema, "column_reflect", lambda _, __, column: column.update(type=column["type"].as_generic()))
+    schema.reflect(old, only=lambda name, _: name.startswith("tuner_"))
+    with old.connect() as reading, Database(url, as_found=True).transaction() as writing:
+        schema.create_all(writing)
+        for table in schema.sorted_tables:
+            for row in reading.execute(table.select()).mappings():
+                writing.execute(table.insert().values(**row))
+
+
+def test_it_is_upgraded_to_the_schema_of_tables_py_in_either_kind_of_database(released, storage):
+    is_postgres = storage and storage.startswith("postgres")
+    if is_postgres:
+        copy_tables(released, storage)
+    with closing(Store(storage if is_postgres else None)) as store:
+        assert [trial.config.devices for trial in store.trials(store.study())] == [("CUDA0",)] * 3
+        with store.database.transaction() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            changes = compare_metadata(context, tables.metadata)
+    assert [change for change in changes if "tuner_" in str(change)] == []  # the others are Optuna's tables
 
 
 def test_its_study_resumes(released, tmp_path, monkeypatch):

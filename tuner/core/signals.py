@@ -14,7 +14,7 @@ MAX_RETRIES = 250  # a database that hangs must not make the tuner deaf
 # Cut short in here, SQLite keeps its lock for as long as the traceback lives, and the tidying up would wait for it.
 _TRANSACTIONS = (
     *("sqlalchemy.", "optuna.storages."),
-    *("tuner.store.database", "tuner.store.store", "tuner.store.ledger", "tuner.store.queue"),
+    *("tuner.store.database", "tuner.store.store", "tuner.store.history", "tuner.store.queue"),
 )
 _is_interruptible = ContextVar("is_interruptible", default=False)
 

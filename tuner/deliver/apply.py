@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 from tuner.core.errors import BadInput, did_you_mean, suggest
 from tuner.deployments.chart_version import bumped
-from tuner.deployments.deployment import Deployment, Flags, in_effect
+from tuner.deployments.deployment import Deployment, Flags, differing, in_effect
 from tuner.deployments.editor import Draft, set_flags
 from tuner.deployments.files import lines, shown_path
-from tuner.deployments.mentions import YAML_SUFFIXES, option_for_key
+from tuner.deployments.ini import option_of
+from tuner.deployments.mentions import YAML_SUFFIXES
 from tuner.deployments.pasted import read_command
 from tuner.deployments.secrets import masked, masked_value
 from tuner.deployments.source import Source
@@ -77,7 +78,7 @@ def with_flags(server: Deployment, words: Sequence[str], engine: Engine, remove:
     """Set just these flags, and take away those named in `remove`."""
     own, given = engine.split(server.argv), engine.split(words)
     for word in remove:
-        option = option_for_key(word)
+        option = option_of(word, known_flags())
         if not option and word not in server.flags:
             raise BadInput(f"There is no flag {word} to remove.", suggest(word, server.flags))
         name = option.name if option else word
@@ -107,7 +108,7 @@ def plan_change(source: Source, target: Target, engine: Engine, *, bump: bool = 
     goal = in_effect(wanted)
     if draft.server.flags != goal:
         by_hand = [*differences(source.server.flags, goal)]
-        obstacles = [name for name in {**draft.server.flags, **goal} if draft.server.flags.get(name) != goal.get(name)]
+        obstacles = differing(draft.server.flags, goal)
         reason = "is not in these files, or has other users" if source.path else "is fixed when a container is created"
         return Change(draft, tuple(by_hand), (*notes, f"What sets {', '.join(obstacles)} {reason}."))
     if bump and draft.files.edits:
@@ -165,9 +166,8 @@ def differences(old: Flags, new: Flags) -> Iterator[str]:
     def shown(name: str, value: str | bool | None) -> str:
         return masked_value(name, value) if isinstance(value, str) else "set" if value else "not set"
 
-    for name in {**old, **new}:
-        if old.get(name) != new.get(name):
-            yield f"{name}: {shown(name, old.get(name))} -> {shown(name, new.get(name))}"
+    for name in differing(old, new):
+        yield f"{name}: {shown(name, old.get(name))} -> {shown(name, new.get(name))}"
 
 
 def _restart_notes(before: Deployment, after: Deployment) -> list[str]:

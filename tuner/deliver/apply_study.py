@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from tuner.core.errors import BadInput
 from tuner.deliver.apply import Target, differences, merged
-from tuner.deployments.deployment import Deployment, Flags, in_effect
+from tuner.deployments.deployment import Deployment, Flags, differing, in_effect
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine
@@ -32,7 +32,7 @@ def with_study(server: Deployment, row: Sequence[str], info: RunInfo, engine: En
     own = _translated(server.argv, engine)
     baseline, chosen = (translate(engine.split(argv), engine) for argv in (info.baseline_argv, row))
     was, now = in_effect(baseline.flags), in_effect(chosen.flags)
-    changed = {name for name in was.keys() | now.keys() if was.get(name) != now.get(name)}
+    changed = set(differing(was, now))
     if force:
         return _forced(server, chosen, changed, info, engine)
     if not (unlike_baseline := _mismatch(own, baseline, chosen, (), info, engine)):

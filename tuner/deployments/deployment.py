@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tuner.deployments.request_filter import RequestFilter
@@ -88,6 +88,10 @@ class Deployment:
         """A measured config in place of its flags. No variable and no config.ini is added to that."""
         return replace(self, argv=tuple(argv), folded=(), is_config=True)
 
+    def places_of(self, path: str) -> list[Path]:
+        """Where this machine may have the file that the server sees at that path."""
+        return mounted_from(self.mounts, path) + ([] if self.image else [(self.cwd or Path()) / path])
+
     def without_working_directory(self) -> "Deployment":
         """A container's paths, written so that they hold wherever in it the server is started."""
         if not (self.image and self.cwd):
@@ -99,6 +103,12 @@ class Deployment:
         ]
         program = (posixpath.normpath(inside(word)) if "/" in word else word for word in self.program)
         return replace(self, program=tuple(program), argv=Command(tuple(flags)).argv, cwd=None)
+
+
+def mounted_from(mounts: Mapping[str, str], inside: str) -> list[Path]:
+    """Where on the host a container's path may come from, the innermost mount first."""
+    path, targets = PurePosixPath(inside), sorted(mounts, key=len, reverse=True)
+    return [Path(mounts[target], path.relative_to(target)) for target in targets if path.is_relative_to(target)]
 
 
 def unknown(reference: str) -> str:
@@ -116,6 +126,10 @@ def in_effect(flags: Sequence[Flag]) -> Flags:
             value = f"{found[flag.name]},{value}"
         found[flag.name] = value
     return found
+
+
+def differing(one: Flags, other: Flags) -> list[str]:
+    return [name for name in one | other if one.get(name) != other.get(name)]
 
 
 @cache

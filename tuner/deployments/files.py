@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from dotenv import dotenv_values
 
 from tuner.core.errors import CannotRun
 from tuner.core.files import decode, read_bytes, write_files
+from tuner.deployments.deployment import mounted_from
 
 MAX_DEPLOYMENT_FILE_MIB = 8
 _LOOKALIKE = re.compile(r"""(?<!\S)#.*|"[^"\n]*"|'[^'\n]*'|(?P<sign>\xa0|(?<![^\s=\[])[\u2018\u201c])""")
@@ -33,12 +34,8 @@ class Files:
 
     def mounted(self, mounts: Mapping[str, str], inside: str) -> str | None:
         """The text of a container's file, if it comes from one here. `mounts` maps its paths to those of the host."""
-        for target in sorted(mounts, key=len, reverse=True):
-            if PurePosixPath(inside).is_relative_to(target):
-                path = Path(mounts[target], PurePosixPath(inside).relative_to(target))
-                if is_file(path) and _is_text(path):
-                    return self.text(path)
-        return None
+        texts = (self.text(path) for path in mounted_from(mounts, inside) if is_file(path) and _is_text(path))
+        return next(texts, None)
 
     def text(self, path: Path) -> str:
         """With plain line feeds, whatever the file has."""

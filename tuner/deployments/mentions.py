@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tuner.deployments.ini import option_of
-from tuner.describe.flags import Option, known_flags
+from tuner.describe.flags import known_flags
 
 FLAG = r"--?[A-Za-z][\w.-]*"
 YAML_SUFFIXES = (".yaml", ".yml", ".json", ".tpl")
@@ -113,12 +113,8 @@ def _settings(code: str, path: Path) -> Iterator[Mention]:
     for form, pattern in patterns.items():
         for found in re.finditer(pattern, code, re.M):
             # In YAML, `port:` and `model:` are everywhere; only a key with a hyphen is likely to be a flag.
-            option = (is_ini or re.search("-|LLAMA_", found["key"])) and option_for_key(found["key"])
+            option = (is_ini or re.search("-|LLAMA_", found["key"])) and option_of(found["key"], known_flags())
             if option:
                 names = frozenset(filter(None, (option.name, option.opposite)))
                 name, value, whole = (slice(*found.span(group)) for group in ("key", "value", 0))
                 yield Mention(form, names, name, value, whole, found["quote"])
-
-
-def option_for_key(key: str) -> Option | None:
-    return option_of(key, known_flags())

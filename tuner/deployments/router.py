@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from tuner.deployments.deployment import Deployment
 from tuner.deployments.files import is_file
@@ -70,11 +70,7 @@ def _model_named(name: str, router: Deployment) -> list[Flag]:
     if not isinstance(folder, str) or name == SHARED:
         return []
     place = PurePosixPath(folder, name)
-    here = [
-        Path(host, place.relative_to(inside)) for inside, host in router.mounts.items() if place.is_relative_to(inside)
-    ]
-    here += [] if router.image else [(router.cwd or Path()) / place]
-    files = sorted(file.name for path in here for file in path.glob("*.gguf") if is_file(file))
+    files = sorted(file.name for path in router.places_of(str(place)) for file in path.glob("*.gguf") if is_file(file))
     found = {_flag_for(file): str(place / file) for file in reversed(files)} or {"--model": f"{place}.gguf"}
     return [Flag(flag, flag, (path,)) for flag, path in sorted(found.items())]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from tuner.core.errors import BadInput, suggest
@@ -104,12 +104,7 @@ class Source:
         preset = str(dict(zip(server.argv, server.argv[1:], strict=False)).get("--models-preset", ""))
         if not preset:
             return [server]
-        places = [
-            Path(host, PurePosixPath(preset).relative_to(inside))
-            for inside, host in server.mounts.items()
-            if PurePosixPath(preset).is_relative_to(inside)
-        ]
-        places += [] if server.image else [(server.cwd or Path()) / preset]
+        places = server.places_of(preset)
         if self.path and server.workload:  # Kustomize makes the ConfigMap from a file nearby
             folder = self.path if self.path.is_dir() else self.path.parent
             places += [each / PureWindowsPath(preset).name for each in (folder, *sorted(folder.iterdir()))]

@@ -268,10 +268,8 @@ def split_words(text: str, *, windows: bool = False) -> list[str]:
     """For programs that honour quotes but start no shell. A Windows path keeps its backslashes."""
     if windows or re.search(r"\b[A-Za-z]:\\|\.exe\b", text):  # there a backslash escapes nothing but a quote
         text = re.sub(r"""'[^']*'|\\"|(\\)""", lambda found: found[0] * (2 if found[1] else 1), text)
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
     try:
-        return list(lexer)
+        return shlex.split(text)
     except ValueError as error:
         raise BadInput("A quote in the server's command is never closed.", "Close it, or remove it.") from error
 

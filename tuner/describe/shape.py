@@ -58,10 +58,6 @@ class ModelShape(Document):
     def is_moe(self) -> bool:
         return any(self.experts_mib)
 
-    @property
-    def is_dflash_drafter(self) -> bool:
-        return self.dflash_block_size is not None
-
     def per_layer(self, pattern: Sequence[T]) -> list[T]:
         return list(islice(cycle(pattern), self.layers))
 

@@ -71,16 +71,6 @@ class Proof:
         )
 
     @property
-    def passed(self) -> bool:
-        return not self.findings and not self.unchecked
-
-    @property
-    def filled_share(self) -> float:
-        """Of the context."""
-        depth = self.depth
-        return depth.filled_tokens / depth.context_tokens if depth and depth.context_tokens else 0.0
-
-    @property
     def all_notes(self) -> tuple[str, ...]:
         """The remarks, then why each check was not made."""
         return (*self.notes, *dict.fromkeys(one.message for one in self.unchecked))

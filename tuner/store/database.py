@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tuner.core import paths
 from tuner.core.errors import BadInput, CannotRun
-from tuner.store import sqlite_locks
+from tuner.store import sqlite_locks, tables
 
 VERSION_TABLE = "tuner_schema_version"
 SCHEMA_VERSION = 2  # the revision of the newest file in migrations/versions
@@ -141,4 +141,8 @@ class Database:
             with _ALEMBIC, self.exclusive() as connection:  # neither a kill nor a second tuner leaves half a schema
                 settings = config.Config(attributes={"connection": connection})
                 settings.set_main_option("script_location", "tuner.store:migrations")
-                command.upgrade(settings, "head")
+                if self._version(connection):
+                    command.upgrade(settings, "head")
+                else:
+                    tables.metadata.create_all(connection)
+                    command.stamp(settings, "head")

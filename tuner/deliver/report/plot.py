@@ -117,11 +117,11 @@ def _is_inside(one: Placed) -> bool:
 
 
 def across(title: str, values: Sequence[float]) -> Axis:
-    return _linear(title, 0, max(values), ACROSS, "")
+    return _linear(title, max(values), ACROSS, "")
 
 
-def upward(title: str, values: Sequence[float], *, from_zero: bool = True, unit: str = "") -> Axis:
-    return _linear(title, 0 if from_zero else min(values), max(values), UPWARD, unit)
+def upward(title: str, values: Sequence[float], *, unit: str = "") -> Axis:
+    return _linear(title, max(values), UPWARD, unit)
 
 
 def doubling(title: str, values: Sequence[float]) -> Axis:
@@ -137,12 +137,11 @@ def in_turn(title: str, names: Sequence[str]) -> Axis:
     return Axis(title, 0, max(len(names) - 1, 1), ticks, ACROSS)
 
 
-def _linear(title: str, low: float, high: float, ends: tuple[float, float], unit: str) -> Axis:
-    rough = (high - low or abs(high) or 1) / TICKS
+def _linear(title: str, high: float, ends: tuple[float, float], unit: str) -> Axis:
+    rough = (high or 1) / TICKS
     magnitude = 10.0 ** math.floor(math.log10(rough))
     step = magnitude * next(factor for factor in (1, 2, 5, 10) if factor * magnitude >= rough)
-    first = math.floor(low / step)
-    values = [step * index for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    values = [step * index for index in range(max(math.ceil(high / step), 1) + 1)]
     divisor, unit = (1000, "k") if step >= 1000 else (1, unit)
     digits = max(0, -math.floor(math.log10(step)))
     ticks = [(value, f"{value / divisor:,.{digits}f}{unit}" if value else "0") for value in values]

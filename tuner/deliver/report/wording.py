@@ -54,7 +54,6 @@ OUTCOMES = {
     Outcome.WRONG_MODEL: "could not load a model",
     Outcome.NOT_IN_EFFECT: "had a flag ignored",
     Outcome.BAD_OUTPUT: "gave bad output",
-    Outcome.OVERLOADED: "could not carry the load",
     Outcome.INTERRUPTED: "got interrupted",
 }
 KNOB_NAMES = {
