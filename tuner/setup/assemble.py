@@ -157,6 +157,10 @@ def model_shape(file: ModelFile, launcher: Launcher | None, deployment: Deployme
         return load_document(shipped("studies") / "shapes" / f"{carried}.yaml", ModelShape)
     here = deployment.cwd or Path()
     if deployment.image and not launcher and not (here / file.path).exists():
+        from tuner.machine.launchers.docker_files import on_host  # slow to import
+
+        if on_host(file.path, deployment.mounts):
+            return read_shape(file.path, lambda path: (on_host(path, deployment.mounts) or Path(path)).open("rb"))
         raise BadInput(
             f"{file.path} is a path inside the server's container, and none is running to read it from.",
             "Give a copy on this machine with --model or --draft, or run the study in the container, without --plan.",
