@@ -57,16 +57,13 @@ def parse(arguments):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """What the manual's reader has: a server, its model and deployment, some traffic, and a finished study."""
+    """What the manual's reader has: a server, its model, some traffic, and a finished study."""
     monkeypatch.chdir(tmp_path)
     engine = ScriptedEngine(tmp_path)
     monkeypatch.setenv("PATH", f"{engine.folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
     for name in ("model.gguf", "drafter.gguf"):
         shutil.copy(engine.model, name)
-    argv = ["-m", "/models/model.gguf", *OWN.argv[2:]]
-    service = {"image": "llama-server", "volumes": [f"{tmp_path}:/models"], "command": argv}
-    Path("compose.yaml").write_text(f"services:\n  chat: {service}\n")
     Path("my-space.yaml").write_text(examples(ROOT / "docs/spaces.md", "yaml")[0])
     for name in ("mine.jsonl", "requests.log"):
         write_prompts(Path(name))
@@ -76,13 +73,16 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("arguments", commands())
+@pytest.mark.parametrize("arguments", list(commands()))
 def test_a_command_runs(arguments, request):
     given = parse(arguments)
     if elsewhere := [file for pattern, file in RUN_ELSEWHERE.items() if re.search(pattern, shlex.join(arguments))]:
         assert (ROOT / elsewhere[0]).is_file()
         return
     folder = request.getfixturevalue("folder")
+    flags = list(OWN.argv) if arguments[0] == "apply" else ["-m", "/models/model.gguf"]
+    service = {"image": "llama-server", "volumes": [".:/models"], "command": flags}
+    (folder / "compose.yaml").write_text(f"services:\n  chat: {service}\n")
     if arguments[0] != "init":
         (folder / "tuner.yaml").write_text("command: llama-server -m model.gguf -c 32768\n")
     if arguments[0] == "optimize" and not given["replay"]:  # all but the launches
@@ -100,6 +100,12 @@ def test_the_example_fork_and_workload_load(tmp_path):
     (tmp_path / "mine.jsonl").write_text(examples(ROOT / "docs/traffic.md", "json")[0])
     workload = load_workload(str(tmp_path / "mine.jsonl"))
     assert {task[0].max_tokens for task in (*workload.search, *workload.confirm)} == {256, 400}
+
+
+def test_the_python_example_runs(folder):
+    exec(examples(ROOT / "docs/tune.md", "python")[0], made := {})
+    assert "args:" in made["values"]
+    assert "my-study" in made["page"]
 
 
 def test_the_reference_is_what_the_code_says():
