@@ -81,3 +81,14 @@ def test_a_row_fits_just_where_its_largest_context_reaches_the_wanted_one(flags,
             assert row.largest_context_tokens <= plan.setup.target.trained_context
             seen.add(row.fits)
     assert seen == {True, False}
+
+
+def test_a_space_may_name_a_knob_of_the_users_own_engine_file(hub, tmp_path):
+    engine, space = tmp_path / "mine.yaml", tmp_path / "space.yaml"
+    engine.write_text(
+        "title: Mine\nextends: llama.cpp-v1\ndetect: {rank: 99, words: [--mine]}\n"
+        "knobs: {reuse: {flag: --cache-reuse, least: 0, affects: [cache]}}"
+    )
+    space.write_text("knobs: {reuse: [0, 256]}")
+    plan = api.plan(Settings(model="u/small", gpu="4090", engine=str(engine), space=str(space)))
+    assert plan.space.values["reuse"] == (0, 256)

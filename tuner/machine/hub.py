@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -192,11 +192,9 @@ class HubFile:
         """Where it is, or where it will be."""
         return self.hub.cached_file(self.repo, self.name) or self.snapshot / self.name
 
-    @cached_property
+    @property
     def shape(self) -> ModelShape:
-        if self.is_cached:
-            return read_shape(str(self.path), lambda path: Path(path).open("rb"))
-        return read_shape(self.name, lambda shard: cast(BinaryIO, _RemoteShard(self, shard)))
+        return _shape_of(self)
 
     def download(self) -> Path:
         """Fetch whatever shards are missing, into the cache that llama.cpp reads too, and return the first."""
@@ -204,6 +202,13 @@ class HubFile:
             for shard in self.shard_bytes:
                 self.hub.fetch(self.repo, shard)
         return self.path
+
+
+@lru_cache(maxsize=256)  # in Python 3.11, a cached_property would let only one thread read at a time
+def _shape_of(file: HubFile) -> ModelShape:
+    if file.is_cached:
+        return read_shape(str(file.path), lambda path: Path(path).open("rb"))
+    return read_shape(file.name, lambda shard: cast(BinaryIO, _RemoteShard(file, shard)))
 
 
 class _RemoteShard(io.RawIOBase):

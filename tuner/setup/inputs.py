@@ -40,11 +40,8 @@ def read_inputs(settings: Settings, deployment: Deployment) -> Inputs:
             f"The ConfigMap {absent[0]} is not among the files, and may set flags.",
             "Put it beside the manifest and give their folder, or run the study with --launcher kubernetes.",
         )
-    workload, space_file, dialect = (
-        load_workload(settings.workload),
-        load_space(settings.space),
-        named_dialect(settings),
-    )
+    workload, dialect = load_workload(settings.workload), named_dialect(settings)
+    space_file = load_space(settings.space, dialect)
     if deployment.request_filter:
         workload = deployment.request_filter.on(workload)
     engine = Engine.assumed(dialect) if dialect else Engine.guessed(deployment.argv)
