@@ -21,13 +21,13 @@ class Interval:
         return _around(self.value, math.sqrt(2) * math.log(self.high / self.value)) if self.value else self
 
 
-def ratio_of_totals(tops: Sequence[float], bottoms: Sequence[float]) -> Interval:
+def ratio_of_totals(tops: Sequence[float], bottoms: Sequence[float], confidence: float = CONFIDENCE) -> Interval:
     """Total tokens over total time, never a mean of rates. One unit alone gives no width."""
     top, bottom = sum(tops), sum(bottoms)
     if top <= 0 or bottom <= 0:
         return Interval(0, 0, 0)
     residuals = [len(tops) * (a / top - b / bottom) for a, b in zip(tops, bottoms, strict=True)]
-    return _around(top / bottom, _half_width(residuals))
+    return _around(top / bottom, _half_width(residuals, confidence))
 
 
 def mean_ratio(ratios: Sequence[float], confidence: float = CONFIDENCE) -> Interval:

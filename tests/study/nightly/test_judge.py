@@ -12,7 +12,7 @@ from tuner.study.nightly import Night, Status
 from tuner.study.nightly.compare import round_speedup
 from tuner.study.nightly.history import since_reference
 from tuner.study.nightly.judge import Past, judge
-from tuner.study.nightly.night import Circumstances
+from tuner.study.nightly.night import Circumstances, TextCounts
 
 
 def served(rounds, round=0, slowness=1.0):
@@ -114,3 +114,26 @@ def test_a_smaller_context_than_the_references_is_a_finding():
     watch = Watch()
     watch.night(context_tokens=8192)
     assert [finding.kind for finding in watch.night(context_tokens=4096).findings] == ["context"]
+
+
+def counts(more_rounds=1.0, text=0):
+    rounds = {f"prompt {n}": round(more_rounds * (100 + 10 * n)) for n in range(20)}
+    return TextCounts(text_run_id=text, terms={}, tokens=10_000, rounds=rounds)
+
+
+def test_counts_hold_on_a_throttled_night():
+    watch = Watch()
+    watch.night(counts=counts())
+    assert [one.kind for one in watch.night(1.5, disturbed=True, counts=counts(1.05)).findings] == ["acceptance"]
+
+
+def test_counts_on_another_text_are_not_compared():
+    watch = Watch()
+    watch.night(counts=counts())
+    assert watch.night(counts=counts(1.5, text=1)).status == "ok"
+
+
+def test_nights_without_a_text_are_stood_for_by_the_first_with_one_so_that_drift_adds_up(watch):
+    found = [watch.night(counts=counts(1.006**n)) for n in range(6)]
+    assert [one.status for one in found] == [*["ok"] * 5, "regression"]
+    assert "slow drift" in found[-1].findings[0].message

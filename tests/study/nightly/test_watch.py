@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.cli import write_space
+from tests.support.cli import write_prompts, write_space
 from tests.support.scripted import when
 from tests.support.watching import FLAGS, Bench
 from tuner import api
@@ -180,3 +180,45 @@ def test_a_config_that_ran_out_of_memory_one_night_is_searched_again_with_more_o
     assert api.nightly(testbed.subject(space=str(space), budget="2m", headroom_mib=4000)).night.offer is None
     testbed.engine.follow(sound)
     assert "+ --spec-ngram-mod-n-max 8" in api.nightly(testbed.subject(space=str(space), budget="2m")).night.offer.diff
+
+
+@pytest.fixture
+def drafting(testbed):
+    """With prompts enough for a pinned text, and rounds so quick that a short night counts them all."""
+    write_prompts(testbed.prompts, 24, max_tokens=12)
+    testbed.engine.follow(when({}, **QUICK))
+    return testbed
+
+
+QUICK = {"round_ms": 5, "draft_token_ms": 0.05, "prompt_token_ms": 0.01, "acceptance": 0.7}
+
+
+def test_a_drafter_that_guesses_worse_is_told_from_a_slower_engine_without_the_old_one(drafting):
+    write_prompts(drafting.prompts, 60, max_tokens=48)
+    old = drafting.another_build("old", when({}, **QUICK))
+    first = night(drafting, binary=str(old))
+    old.unlink()
+    worse, slower = (
+        night(drafting, binary=str(drafting.another_build(name, when({}, **QUICK | change))))
+        for name, change in (("worse", {"acceptance": 0.66}), ("slower", {"round_ms": 6}))
+    )
+    assert kinds(worse) - {"decode-speed"} == {"acceptance"}
+    assert worse.comparisons[0].pinned_replies == len(first.counts.rounds)
+    assert worse.tokens_per_round > 0.9 * first.tokens_per_round
+    assert kinds(slower) == {"decode-speed", "seconds-per-round"}
+    assert slower.counts == first.counts
+
+
+def test_other_drafts_or_other_sampling_get_a_text_of_their_own(drafting):
+    for edit in ("", "--spec-ngram-mod-n-max 3", "--temp 0.2"):
+        edited = night(drafting, flags=f"{FLAGS} {edit}")
+        assert edited.counts.text_run_id == edited.run_id
+        assert not any(one.pinned_replies for one in edited.comparisons)
+
+
+def test_a_server_that_ignores_the_grammar_is_judged_on_free_replies(drafting):
+    night(drafting)
+    drafting.engine.follow(when({}, **QUICK | {"acceptance": 0.3}, fault="ignores-grammar"))
+    found = night(drafting)
+    assert (found.counts, "acceptance" in kinds(found)) == (None, True)
+    assert any("did not come out as pinned" in note for note in found.notes)

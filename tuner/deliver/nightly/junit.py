@@ -58,6 +58,8 @@ def _why_skipped(check: str, night: Night) -> str:
     """A check that was not made must not show as passed."""
     if check != RUNS and night.status == Status.FAILED:
         return "Another check failed first."
+    if check == "acceptance" and any(one.pinned_replies for one in night.comparisons):
+        return ""
     if check in COMPARED and night.status in (Status.REFERENCE, Status.NOISY):
         return night.explanation
     return " ".join(one.message for one in night.unchecked if SKIPS.get(one.check, one.check) == check)

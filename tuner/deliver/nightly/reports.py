@@ -61,6 +61,7 @@ def _bullets(lines: Sequence[str]) -> str:
 def _document(entry: Entry) -> dict[str, Any]:
     if isinstance(entry, NotRun):
         return {"study": entry.study, "status": "error", "error": str(entry.error)}
-    night = entry.night.model_dump(mode="json", exclude={"run_id", "watched", "sizing", "program", "image"})
+    night = entry.night.model_dump(mode="json", exclude={"run_id", "watched", "sizing", "program", "image", "counts"})
+    night["pinned_replies"] = len(entry.night.counts.rounds) if entry.night.counts else 0
     night["load"] = traffic_document(entry.night.load)
     return {"study": entry.study, "gpu": {"name": entry.card.name}, "engine": entry.night.engine, **night}

@@ -56,6 +56,7 @@ def rows(night: Night) -> list[tuple[str, ...]]:
         ("Prefill t/s", night.prefill_tokens_per_s, ",.0f", "prefill"),
         ("Milliseconds per round", round_ms, ",.2f", "round-speed"),
         ("Tokens per round", night.tokens_per_round, ".2f", "tokens-per-round"),
+        ("Replies counted, on pinned text", night.counts and len(night.counts.rounds), ",", ""),
         ("Accepted of proposed", night.acceptance, ".0%", ""),
         ("Peak MiB", night.peak_memory_mib, ",.0f", ""),
         ("Context", night.context_tokens, ",", ""),

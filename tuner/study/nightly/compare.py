@@ -11,13 +11,14 @@ from itertools import pairwise
 
 from tuner.core.history import Launch, Sample
 from tuner.core.records import ONE_USER
-from tuner.core.statistics import Interval, mean_ratio, widened
+from tuner.core.statistics import Interval, mean_ratio, ratio_of_totals, widened
 from tuner.prove.figures import decode_speedup, paired_ratios, prefill_speedup, shared_lengths, speedup
 from tuner.prove.goal import Launches
-from tuner.study.nightly.night import Comparison
+from tuner.study.nightly.night import Comparison, TextCounts
 
 CONFIDENCE = 0.995  # a night makes up to eight comparisons, and a watch runs for years
 ASSUMED_NIGHTS = 2  # the weight of an assumed spread between nights, against the measured one
+TOKENS_PER_ROUND = "tokens-per-round"
 
 Ratio = Callable[[Launch, Launch], float | None]
 
@@ -61,7 +62,7 @@ METRICS: dict[str, Ratio] = {
     "decode": decode_speedup,
     "prefill": prefill_speedup,
     "round-speed": round_speedup,
-    "tokens-per-round": yield_ratio,
+    TOKENS_PER_ROUND: yield_ratio,
 }
 
 
@@ -89,11 +90,28 @@ def with_history(
         means = [statistics.geometric_mean(found) for found in by_round.values() if found]
         rounds = max(rounds, len(means))
         if len(means) > 1:
-            assumed = 0 if name == "tokens-per-round" else assumed_spread  # the machine does not choose the tokens
+            assumed = 0 if name == TOKENS_PER_ROUND else assumed_spread  # the machine does not choose the tokens
             error = _spread(run_of_nights, ratio, assumed) * math.sqrt(1 / len(later) + 1 / len(earlier))
             ratios[name] = widened(mean_ratio(means, CONFIDENCE), error, CONFIDENCE)
             best[name] = max(means)
     return Comparison(against=against, rounds=rounds, ratios=ratios, best_round=best)
+
+
+def on_pinned_text(
+    comparison: Comparison, tonight: TextCounts | None, earlier: Sequence[TextCounts | None]
+) -> Comparison:
+    """With tokens per round from the text that tonight shares with earlier nights, where there is one."""
+    alike = [one.rounds for one in earlier if one and tonight and one.text_run_id == tonight.text_run_id]
+    pairs = [
+        (statistics.fmean(then), now)
+        for name, now in (tonight.rounds if tonight else {}).items()
+        if (then := [rounds[name] for rounds in alike if name in rounds])
+    ]
+    if len(pairs) < 2:
+        return comparison
+    ratio = ratio_of_totals([then for then, _ in pairs], [now for _, now in pairs], CONFIDENCE)
+    ratios, best = comparison.ratios | {TOKENS_PER_ROUND: ratio}, comparison.best_round | {TOKENS_PER_ROUND: ratio.high}
+    return comparison.model_copy(update={"ratios": ratios, "best_round": best, "pinned_replies": len(pairs)})
 
 
 def wander(night: Launches) -> float:

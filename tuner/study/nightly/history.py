@@ -67,8 +67,8 @@ def since_reference(alike: Sequence[Night]) -> list[Night]:
 
 
 def timed_launches(store: Store, night: Night) -> Launches:
-    launches = store.launches(night.run_id, traces=True)
-    return served([one for one in launches if one.purpose == Purpose.CONFIRM and one.engine == night.engine])
+    launches = store.launches(night.run_id, traces=True, purpose=Purpose.CONFIRM)
+    return served([one for one in launches if one.engine == night.engine])
 
 
 def flag_lines(argv: Sequence[str]) -> tuple[str, ...]:

@@ -8,7 +8,16 @@ from tuner.core.statistics import Interval, mean_ratio
 from tuner.core.text import many
 from tuner.prove.figures import paired_ratios
 from tuner.prove.goal import Goal, Launches
-from tuner.study.nightly.compare import CONFIDENCE, METRICS, interleaved, log_half_width, wander, with_history
+from tuner.study.nightly.compare import (
+    CONFIDENCE,
+    METRICS,
+    TOKENS_PER_ROUND,
+    interleaved,
+    log_half_width,
+    on_pinned_text,
+    wander,
+    with_history,
+)
 from tuner.study.nightly.night import Comparison, Night, Status
 
 RECENT_NIGHTS, REFERENCE = "recent nights", "the reference"
@@ -17,7 +26,7 @@ POOLED_NIGHTS = 3  # are held to the reference together, so that what one night 
 SPREAD_NIGHTS = 14
 GPU_SPREAD, CPU_SPREAD = 0.01, 0.05  # the least between nights, until some have been measured
 # A loss is reported if it is beyond noise and at least this large.
-LEAST_LOSS = {"requests": 0.05, "decode": 0.05, "prefill": 0.05, "round-speed": 0.025, "tokens-per-round": 0.05}
+LEAST_LOSS = {"requests": 0.05, "decode": 0.05, "prefill": 0.05, "round-speed": 0.025, "tokens-per-round": 0.025}
 SUSPICIOUS_LOSS = 0.05
 GROSS_LOSS = 0.25  # a night that cannot rule this out vouches for nothing
 PLAIN_TO_SEE = 2 / 3  # of the speed, in every round, is a loss even where rounds are too few for an interval
@@ -43,7 +52,8 @@ class Past:
 
 def worth_loading(history: Sequence[Night]) -> list[Night]:
     good = [night for night in history if night.is_good]
-    wanted = {night.run_id for night in (*good[:WINDOW_NIGHTS], *good[-WINDOW_NIGHTS:], *history[-SPREAD_NIGHTS:])}
+    first = (*good[:WINDOW_NIGHTS], *[night for night in history if night.counts][:1])
+    wanted = {night.run_id for night in (*first, *good[-WINDOW_NIGHTS:], *history[-SPREAD_NIGHTS:])}
     return [night for night in history if night.run_id in wanted]
 
 
@@ -91,12 +101,18 @@ def judge(tonight: Night, launches: Launches, control: Launches, history: Sequen
     def like(night: Night) -> list[Past]:
         return [past for past in good if past.night.surroundings.has_server_of(night.surroundings)]
 
+    def counted(comparison: Comparison, earlier: Sequence[Past]) -> Comparison:
+        """Where those nights pinned no text, the first one that did stands for them."""
+        counts = [past.night.counts for past in earlier if past.night.counts]
+        first = [past.night.counts for past in history if past.night.counts][:1]
+        return on_pinned_text(comparison, tonight.counts, counts or first)
+
     recent, anchor = good[-WINDOW_NIGHTS:], like(nights[0])[:WINDOW_NIGHTS]
-    stored = [against(RECENT_NIGHTS, [launches], recent)]
+    stored = [counted(against(RECENT_NIGHTS, [launches], recent), recent)]
     if since := [past.launches for past in history if past.night.run_id > anchor[-1].night.run_id]:
-        stored.append(against(REFERENCE, [*since[1 - POOLED_NIGHTS :], launches], anchor))
+        stored.append(counted(against(REFERENCE, [*since[1 - POOLED_NIGHTS :], launches], anchor), anchor))
     name, rerun = to_run_again(tonight, nights) or ("the last good engine", nights[-1])
-    direct = [interleaved(name, launches, control)] if control else []
+    direct = [on_pinned_text(interleaved(name, launches, control), tonight.counts, [rerun.counts])] if control else []
     excuse = ""
     if not tonight.surroundings.other_differences(nights[-1].surroundings):
         if tonight.disturbed:
@@ -106,7 +122,7 @@ def judge(tonight: Night, launches: Launches, control: Launches, history: Sequen
         ):
             excuse = f"{name.capitalize()} was slower than on its own nights too, so the machine is the cause."
     comparisons = (*direct, *stored)
-    trusted = direct if excuse else comparisons
+    trusted = (*direct, *(_counts_alone(one) for one in stored if one.pinned_replies)) if excuse else comparisons
     decisive = next(filter(losses, trusted), None)
     findings = [_finding(metric, one, decisive.against) for metric, one in losses(decisive).items()] if decisive else []
     findings += resource_findings(tonight, nights[0], on_cpu=on_cpu)
@@ -139,6 +155,11 @@ def change(ratio: Interval, *, inverse: bool = False) -> str:
     if high > 2 * value:
         return f"{value - 1:+.1%} (very uncertain)"
     return f"{value - 1:+.1%} ({low - 1:+.1%} to {high - 1:+.1%})"
+
+
+def _counts_alone(comparison: Comparison) -> Comparison:
+    """They hold whatever the machine did that night."""
+    return comparison.model_copy(update={"ratios": {TOKENS_PER_ROUND: comparison.ratios[TOKENS_PER_ROUND]}})
 
 
 def _looks_worse(comparison: Comparison) -> bool:

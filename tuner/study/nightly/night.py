@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from tuner.core.history import Study, build_of
-from tuner.core.records import ONE_USER, Finding, Load
+from tuner.core.records import ONE_USER, Finding, Knobs, Load, Value
 from tuner.core.statistics import Interval
 from tuner.prove.estimate import Argv
 from tuner.prove.proof import Depth, Unchecked
@@ -80,6 +80,24 @@ class Comparison(_Frozen):
     rounds: int
     ratios: dict[str, Interval]
     best_round: dict[str, float]
+    pinned_replies: int = 0  # that tokens per round were compared on; 0 where those are of the timed replies
+
+
+class TextCounts(_Frozen):
+    """The deployed drafter's rounds on a pinned text."""
+
+    text_run_id: int  # the night whose last counting launch holds the text
+    terms: dict[str, Value]  # that the text and its counts depend on, other than the drafter's file and the engine
+    tokens: int
+    rounds: dict[str, int]  # by request
+
+    @property
+    def tokens_per_round(self) -> float:
+        return self.tokens / max(sum(self.rounds.values()), 1)
+
+    def holds_for(self, terms: Knobs) -> bool:
+        """A knob that only one of two engines has is no difference."""
+        return all(terms.get(name, value) == value for name, value in self.terms.items())
 
 
 class Offer(_Frozen):
@@ -107,7 +125,8 @@ class Night(_Frozen):
     decode_tokens_per_s: float | None = None
     prefill_tokens_per_s: float | None = None
     seconds_per_round: float | None = None
-    tokens_per_round: float | None = None
+    tokens_per_round: float | None = None  # of `counts`, or else of the timed replies
+    counts: TextCounts | None = None
     acceptance: float | None = None
     peak_memory_mib: float | None = None
     context_tokens: int | None = None

@@ -24,6 +24,7 @@ from tuner.study.nightly.compare import count_rounds, tokens_per_round
 from tuner.study.nightly.history import accepted_history, flag_lines, timed_launches, traffic_digest, watched_study
 from tuner.study.nightly.last_good import as_it_ran, pinned_image, pinned_program
 from tuner.study.nightly.night import NIGHTLY, Circumstances, Night, Offer, Status
+from tuner.study.nightly.pinned_text import count_on_pinned_text
 from tuner.study.nightly.search import search_for_better
 from tuner.study.subject import ServerUnderTest
 
@@ -82,7 +83,7 @@ def _measured(harness: Harness, accept: bool) -> Night:
     # A round keeps the prompts and the load that it had on earlier nights, though a built-in workload may grow.
     workload, load = prompts.workload, past[0].night.load if past else setup.load
     workload = replace(workload, confirm=workload.confirm[: workload.nightly_tasks], load=load)
-    prompts = Prompts(workload, prompts.sizing, harness.settings.seed)
+    whole, prompts = prompts, Prompts(workload, prompts.sizing, harness.settings.seed)
     if load != setup.load:
         harness.remarks.append(f"It was timed with {load}, like the reference. Run --accept to watch {setup.load}.")
     launches, control = _time(harness, _control(harness, night, history) if past else None, prompts, past, until)
@@ -94,6 +95,8 @@ def _measured(harness: Harness, accept: bool) -> Night:
     )
     if findings := harness.findings(launches):
         return _failed(harness, night, history, findings)
+    if counts := count_on_pinned_text(harness, whole, served(launches)[0], history if past else ()):
+        night = night.having(counts=counts, tokens_per_round=counts.tokens_per_round)
     lossier = _lossier_cache(harness, past[0].launches[0]) if past else ()
     proof = harness.prove(prompts, until=harness.until, soak_share=SOAK_SHARE)
     harness.remarks += proof.all_notes
