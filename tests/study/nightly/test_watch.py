@@ -163,7 +163,7 @@ def test_a_config_that_fails_cannot_be_accepted(testbed):
 def test_the_rest_of_the_budget_finds_a_better_config_and_offers_it_as_a_diff(testbed):
     testbed.engine.follow(when({}, round_ms=50, acceptance=1))
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
-    offer = api.nightly(testbed.subject(name="mine", space=str(space), budget="2m")).night.offer
+    offer = api.nightly(testbed.subject(name="mine", space=str(space), sampler="grid", budget="2m")).night.offer
     assert {"- --spec-ngram-mod-n-max 4", "+ --spec-ngram-mod-n-max 8"} <= set(offer.diff)
     assert offer.speedup.low > 1
     with pytest.raises(BadInput, match="No study is stored"):
@@ -177,9 +177,15 @@ def test_a_config_that_ran_out_of_memory_one_night_is_searched_again_with_more_o
     space = write_space(testbed.folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[8])
     sound, too_large = when({}, round_ms=50, acceptance=1), when({"--spec-ngram-mod-n-max": 8}, fault="oom-at-load")
     testbed.engine.follow(sound, too_large)
-    assert api.nightly(testbed.subject(space=str(space), budget="2m", headroom_mib=4000)).night.offer is None
+    assert (
+        api.nightly(testbed.subject(space=str(space), sampler="grid", budget="2m", headroom_mib=4000)).night.offer
+        is None
+    )
     testbed.engine.follow(sound)
-    assert "+ --spec-ngram-mod-n-max 8" in api.nightly(testbed.subject(space=str(space), budget="2m")).night.offer.diff
+    assert (
+        "+ --spec-ngram-mod-n-max 8"
+        in api.nightly(testbed.subject(space=str(space), sampler="grid", budget="2m")).night.offer.diff
+    )
 
 
 @pytest.fixture
@@ -210,8 +216,10 @@ def test_a_drafter_that_guesses_worse_is_told_from_a_slower_engine_without_the_o
 
 
 def test_other_drafts_or_other_sampling_get_a_text_of_their_own(drafting):
-    for edit in ("", "--spec-ngram-mod-n-max 3", "--temp 0.2"):
-        edited = night(drafting, flags=f"{FLAGS} {edit}")
+    for name, edit in {"first": "", "shorter": "--spec-ngram-mod-n-max 3", "cooler": "--temp 0.2"}.items():
+        build = drafting.another_build(name, when({}, **QUICK))
+        edited = night(drafting, flags=f"{FLAGS} {edit}", binary=str(build))
+        build.unlink()  # or it would run again beside the next, which takes long
         assert edited.counts.text_run_id == edited.run_id
         assert not any(one.pinned_replies for one in edited.comparisons)
 
