@@ -2,7 +2,7 @@
 
 # Decided at each launch. They are no part of a config, so they are neither stored nor exported.
 launch_only: [--host, --port, --reuse-port, --verbose, --log-verbosity]
-secret: [--api-key, --hf-token, --connect-code, --mcp-servers-json]
+secret: [--api-key, --hf-token, --connect-code, --mcp-servers-json, --ui-config, --webui-config]
 
 # A server with one of these cannot be tuned, and why.
 refused:

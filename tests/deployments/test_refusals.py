@@ -12,6 +12,8 @@ LINE = "llama-server -m a.gguf -c 7\n"
 UNREAD = {
     "Makefile": {"Makefile": f"serve:\n\t{LINE}"},
     "through systemd-run": {"a.sh": f"systemd-run --user --scope {LINE}"},
+    "through xargs": {"a.sh": f"cat flags | xargs {LINE}"},
+    "through ssh": {"a.sh": f"ssh box {LINE}"},
     "Python": {"a.py": f'os.system("""\n{LINE}""")'},
     "script for fish": {"serve": f"#!/usr/bin/env fish\n{LINE}"},
     "supervisord": {"a.ini": f"[program:llm]\ncommand={LINE}"},
@@ -53,6 +55,32 @@ BYSTANDERS = [
 def test_what_is_not_read_is_refused_by_name(name, tmp_path):
     with pytest.raises(BadInput, match=name):
         Source(save(tmp_path, UNREAD[name]))
+
+
+HELD = "valueFrom: {configMapKeyRef: {name: gone, key: k}}"
+WITH_MORE = "command: [sh, -c, 'llama-server -m a.gguf $MORE']"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.yaml": pod(f"args: [-m, a.gguf]\nenv: [{{name: LLAMA_ARG_KV_UNIFIED, {HELD}}}]")},
+        {"a.yaml": pod(f"{WITH_MORE}\nenv: [{{name: MORE, {HELD}}}]")},
+        {"a.yaml": pod(f"{WITH_MORE}\nenvFrom: [{{secretRef: {{name: gone}}}}]")},
+        {"a.sh": f"if [ -f vars ]; then export $(sed 1d vars); fi\n{LINE}"},
+        {"a.sh": f"env $(cat vars) {LINE}"},
+        {"a.sh": f'eval "$(cat vars)"\n{LINE}'},
+    ],
+)
+def test_variables_that_the_files_do_not_tell_give_no_baseline(files, tmp_path):
+    with pytest.raises(BadInput, match=r"only the cluster knows|which variables"):
+        read_deployment(save(tmp_path, files))
+
+
+@pytest.mark.parametrize("way", ["cat vars", "cat vars | xargs", "grep -v '^#' vars | xargs -d '\\n'", "xargs < vars"])
+def test_a_file_that_is_exported_whole_is_read(way, tmp_path):
+    files = {"a.sh": f"export $({way})\nLLAMA_ARG_BATCH=1\n{LINE}", "vars": "LLAMA_ARG_THREADS=3\n"}
+    assert read_deployment(save(tmp_path, files)).flags == {"--threads": "3", "--model": "a.gguf", "--ctx-size": "7"}
 
 
 def test_a_patch_of_something_else_is_no_obstacle(tmp_path):

@@ -36,6 +36,7 @@ PRIVATE = {
 TUNNEL = """--connect --connect-code hunter2-i --mcp-servers-json '{"mcpServers":{"git":{"env":{"A":"hunter2-j"}}}}'"""
 COMMAND = f"env {shlex.join(f'{name}={value}' for name, value in PRIVATE.items())} GGML_FOO=1 llama-server -m a.gguf"
 COMMAND += f" {TUNNEL} --mmproj-url https://me:hunter2-k@files.test/p.gguf"
+COMMAND += """ --ui-config '{"mcpServers":[{"headers":{"X-Login":"hunter2-l"}}]}'"""
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tuner.core.errors import BadInput
 from tuner.deployments.deployment import REFERENCE, Deployment
+from tuner.deployments.files import NOT_HERE
 from tuner.deployments.secrets import masked
 from tuner.deployments.unread import REMEDY
 from tuner.describe.dialect import server_facts
@@ -42,7 +43,8 @@ def with_doubts(
         names = [name for name in flags | others if flags.get(name) != others.get(name)]
         names = [name for name in names if name not in server_facts().launch_only | server_facts().secret]
         notes = [f"{name} depends on a test that only running the script would make: {shown}." for name in names]
-        optional = [why for why in server.undecided if why not in other.undecided]  # as under `[ -f .env ] && . .env`
+        # As under `[ -f .env ] && . .env`, a file that only one reading misses may be missing.
+        optional = [why for why in server.undecided if why.endswith(NOT_HERE) and why not in other.undecided]
         undecided = (why for why in (*server.undecided, *notes) if why not in optional)
         marked.append(replace(server, undecided=tuple(undecided), notes=(*server.notes, *optional)))
     return marked

@@ -15,6 +15,7 @@ from tuner.core.errors import CannotRun
 from tuner.core.files import decode, read_bytes, write_files
 from tuner.deployments.deployment import mounted_from
 
+NOT_HERE = "is not here; any flags that it sets are unseen."
 MAX_DEPLOYMENT_FILE_MIB = 8
 _LOOKALIKE = re.compile(r"""(?<!\S)#.*|"[^"\n]*"|'[^'\n]*'|(?P<sign>\xa0|(?<![^\s=\[])[\u2018\u201c])""")
 
@@ -102,7 +103,7 @@ def _is_text(path: Path) -> bool:
 
 def unseen(paths: Iterable[Path]) -> tuple[str, ...]:
     """A note on each file of variables that is missing."""
-    return tuple(f"{path} is not here; any flags that it sets are unseen." for path in paths if not is_file(path))
+    return tuple(f"{path} {NOT_HERE}" for path in paths if not is_file(path))
 
 
 def lines(text: str) -> list[str]:

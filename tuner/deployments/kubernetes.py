@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from tuner.deployments.deployment import Deployment, unknown
+from tuner.deployments.deployment import REFERENCE, Deployment, unknown
 from tuner.deployments.files import Files
 from tuner.deployments.llama_swap import behind_llama_swap
 from tuner.deployments.script import servers_in
@@ -30,7 +30,7 @@ def read_objects(objects: Sequence[Object], files: Files) -> list[Deployment]:
         for container in items(pod, "containers"):
             servers += _container(container, workload, others, files)
         for container in items(pod, "initContainers"):
-            env = _environment(container, others)[0]
+            env = _environment(container, others)
             files.note_bystander([_expand(str(word), env) for word in _written(container)], env)
     theirs = str([pod_spec(server.workload) for server in servers])
     for one in objects:
@@ -59,9 +59,19 @@ def mounted_text(server: Deployment, path: str) -> str | None:
 
 def absent_config_maps(server: Deployment) -> list[str]:
     """Those that give the server variables, and that only the cluster holds."""
-    references = (mapping(source, "configMapRef") for source in items(_own_container(server), "envFrom"))
-    names = (scalar(one.get("name")) for one in references if one and not one.get("optional"))
-    return [name for name in names if _data(server.objects, "ConfigMap", name) is None]
+    absent = _absent_sources(_own_container(server), server.objects)
+    return [scalar(one.get("name")) for kind, one in absent if kind == "ConfigMap" and not one.get("optional")]
+
+
+def _sources(container: Any) -> Iterator[tuple[str, Mapping[str, Any], str]]:
+    """The kind, the reference and the prefix of each `envFrom`."""
+    for source in items(container, "envFrom"):
+        kind, key = ("Secret", "secretRef") if dig(source, "secretRef") else ("ConfigMap", "configMapRef")
+        yield kind, mapping(source, key), scalar(dig(source, "prefix"))
+
+
+def _absent_sources(container: Any, objects: Sequence[Object]) -> list[tuple[str, Mapping[str, Any]]]:
+    return [(kind, one) for kind, one, _ in _sources(container) if _data(objects, kind, one.get("name")) is None]
 
 
 def _own_container(server: Deployment) -> Any:
@@ -87,7 +97,9 @@ def _fields(node: Any, place: str) -> Iterator[tuple[str, Any]]:
 
 
 def _container(container: Any, workload: Object, others: tuple[Object, ...], files: Files) -> list[Deployment]:
-    env, notes = _environment(container, others)
+    env, absent = _environment(container, others), _absent_sources(container, others)
+    unseen = "is not among the files. Only a study in the cluster sees its flags."
+    notes = [f"{kind} {source.get('name')} {unseen}" for kind, source in absent]
     written = _written(container)
     values = [dig(entry, "value") or "" for entry in items(container, "env")]
     if bare := sum(not isinstance(word, str) for word in (*written, *values)):
@@ -114,7 +126,19 @@ def _container(container: Any, workload: Object, others: tuple[Object, ...], fil
     servers = behind_llama_swap(base, words, text_at, files) or servers_in(
         replace(base, name=name), words, files, text_at
     )
-    return [_without_variables(server, _from_secrets(container, others)) for server in servers]
+    return [
+        _without_variables(_with_doubts(server, bool(absent)), _from_secrets(container, others)) for server in servers
+    ]
+
+
+def _with_doubts(server: Deployment, has_unseen_variables: bool) -> Deployment:
+    """A value that only the cluster knows leaves a gap that is seen. Whole flags and switches would vanish."""
+    variables = (value for name, value in server.env.items() if name.startswith("LLAMA_ARG_"))
+    references = {name for word in (*server.argv, *variables) for name in REFERENCE.findall(word)}
+    lost = sorted(references - set(server.settled().unresolved))
+    why = "The server gets flags from {}, whose value only the cluster knows."
+    doubts = (why.format(name) for name in lost if has_unseen_variables or name.startswith("$("))
+    return replace(server, undecided=(*server.undecided, *doubts))
 
 
 def _from_secrets(container: Any, objects: Sequence[Object]) -> set[str]:
@@ -131,18 +155,11 @@ def _without_variables(server: Deployment, names: set[str]) -> Deployment:
     return replace(server, env={name: value for name, value in server.env.items() if name not in names})
 
 
-def _environment(container: Any, objects: Sequence[Object]) -> tuple[dict[str, str], list[str]]:
+def _environment(container: Any, objects: Sequence[Object]) -> dict[str, str]:
     """`env` beats `envFrom`."""
     env: dict[str, str] = {}
-    notes = []
-    for source in items(container, "envFrom"):
-        kind, key = ("Secret", "secretRef") if dig(source, "secretRef") else ("ConfigMap", "configMapRef")
-        data = _data(objects, kind, dig(source, key, "name"))
-        if data is None:
-            notes.append(
-                f"{kind} {dig(source, key, 'name')} is not among the files. Only a study in the cluster sees its flags."
-            )
-        env |= {scalar(dig(source, "prefix")) + name: value for name, value in (data or {}).items()}
+    for kind, source, prefix in _sources(container):
+        env |= {prefix + name: value for name, value in (_data(objects, kind, source.get("name")) or {}).items()}
     for entry in items(container, "env"):
         name, secret = scalar(dig(entry, "name")), dig(entry, "valueFrom", "secretKeyRef")
         if dig(entry, "valueFrom"):
@@ -151,7 +168,7 @@ def _environment(container: Any, objects: Sequence[Object]) -> tuple[dict[str, s
             env[name] = data.get(scalar(dig(reference, "key")), unknown(f"$({name})"))
         else:
             env[name] = _expand(scalar(dig(entry, "value")), env)
-    return env, notes
+    return env
 
 
 def _data(objects: Sequence[Object], kind: str, name: str | None) -> dict[str, str] | None:

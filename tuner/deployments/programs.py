@@ -13,6 +13,7 @@ from tuner.describe.flags import known_flags
 FULL_IMAGE_SERVER = "/app/llama-server"  # what the entrypoint of upstream's `full` images starts for --server
 # These decide where or how it runs, so they stay in front of it.
 _PREFIXES = {"taskset", "numactl", "nice", "ionice", "chrt", "prime-run", "caffeinate", "systemd-inhibit", "timeout"}
+_ADD_OR_MOVE = {"xargs", "parallel", "ssh"}  # they add flags of their input, or start it elsewhere
 _NOT_SERVERS = re.compile(
     r"curl|wget|[hp]?grep|pkill|llama-(?!server).*|.*whisper.*|sd-.*|hf|huggingface-cli|vllm|kobold.*|ollama|local-ai"
     r"|ramalama|llamafile.*|convert.*"
@@ -55,7 +56,8 @@ def started(here: Deployment, words: list[str]) -> tuple[Deployment, bool]:
     by_flags = any(map(_SERVER_FLAG.fullmatch, argv)) or (by_model and "python" not in program_name(words[start]))
     if end:
         is_server = is_server_name(words[start]) or by_flags
-        if by_flags and not any(map(is_server_name, words[:end])) and _hands_on(argv):
+        is_named = any(map(is_server_name, words[:end]))
+        if program_name(words[start]) in _ADD_OR_MOVE if is_named else by_flags and _hands_on(argv):
             raise BadInput(
                 f"The server is started through {program_name(words[start])}, whose options are not read.",
                 "Give the server's own command with --command.",

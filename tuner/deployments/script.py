@@ -12,7 +12,7 @@ from tuner.deployments.control_flow import follow, holds
 from tuner.deployments.deployment import UNKNOWN, Deployment
 from tuner.deployments.docker_run import read_docker_run
 from tuner.deployments.doubts import refuse_computed_flags, with_doubts
-from tuner.deployments.files import Files, is_file
+from tuner.deployments.files import NOT_HERE, Files, is_file
 from tuner.deployments.powershell import powershell_statements
 from tuner.deployments.programs import is_server_name, may_serve, only_prints, program_name, started
 from tuner.deployments.scope import ASSIGNMENT, Scope
@@ -35,6 +35,11 @@ MAX_CALL_DEPTH = 50
 # These start the server and change nothing that a measurement would see.
 _TRANSPARENT = {"exec", "nohup", "env", "sudo", "time", "setsid", "call", "start", "tini", "dumb-init", "stdbuf"}
 _SHELLS = {"sh", "bash", "ash", "dash", "zsh"}
+_NO_COMMENTS = r"e?grep -E?vE? (?:'\^[^\w']*'|\"\^[^\w\"]*\")"
+_EXPORTS_FILE = re.compile(  # the usual ways to load a .env file
+    rf"export \$\((?:cat|xargs <|{_NO_COMMENTS}) *([^\s|)]+)(?: *\| *(?:xargs[^|)]*|{_NO_COMMENTS}))*\)"
+)
+_COMPUTES_VARIABLES = re.compile(r'(?:export|env) "?(?:\$\(|`)|eval "?\$\((?:cat|e?grep|sed|awk|<)')
 
 TextAt = Callable[[str], str | None]
 """The text of a file in a container, if the deployment puts one there."""
@@ -141,6 +146,13 @@ class Script:
         self.reading.add(commands=1)
         if words[0] in ("[", "[[", "test") or words[-1] == "]]":  # && and || have cut a [[ ]] into several tests
             return holds([self.value_of(word) for word in words if word not in ("[", "[[", "test", "]", "]]")])
+        if found := _EXPORTS_FILE.fullmatch(line := " ".join(words)):
+            exports_all, self.scope.exports_all = self.scope.exports_all, True
+            self._include(self.value_of(found[1]))
+            self.scope.exports_all = exports_all
+            return True
+        if _COMPUTES_VARIABLES.match(line):
+            self._doubt(f"Only running the script would tell which variables its `{words[0]} $(...)` sets.")
         return self.run(*self.scope.take_assignments(words))
 
     def run(self, words: list[str], assigned: Mapping[str, str]) -> bool | None:
@@ -241,9 +253,11 @@ class Script:
     def _include(self, word: str) -> bool | None:
         if (text := self._text(word)) is not None:
             return self._enter(self._path(word), plain_statements(text, self.scope.syntax))
-        why = f"{word.replace(UNKNOWN, '')} is not here; any flags that it sets are unseen."
-        self.base = replace(self.base, undecided=(*self.base.undecided, why))
+        self._doubt(f"{word.replace(UNKNOWN, '')} {NOT_HERE}")
         return None
+
+    def _doubt(self, why: str) -> None:
+        self.base = replace(self.base, undecided=(*self.base.undecided, why))
 
 
 def _is_run(words: Sequence[str]) -> bool:

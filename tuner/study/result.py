@@ -67,8 +67,10 @@ class Result:
     def own_knobs(self) -> Knobs:
         """What a row's differences are told against."""
         own = next((trial for trial in self.trials if trial.config.id == self.run.info.baseline_argv), None)
-        context = {"context": self.baseline.figures.context_tokens} if self.baseline else {}
-        return {**context, **(own.config.knobs if own else {})}
+        stored = own.config.knobs if own else {}  # by an earlier release, these may be fewer than the baseline's
+        if not self.baseline:
+            return stored
+        return {"context": self.baseline.figures.context_tokens, **stored, **self.baseline.config.knobs}
 
     def chosen(self, row: int | None = None) -> Row:
         """The recommendation, or a row of the front by its number."""
