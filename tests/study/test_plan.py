@@ -47,7 +47,7 @@ def test_each_quantisation_has_its_size_and_its_largest_context_and_nothing_is_d
 def test_the_printed_plan_has_the_load_the_name_and_the_quantisations(hub):
     options = ["optimize", "--plan", "--model", "u/large:Q6_K", "--gpu", "4090", "--concurrency", "4"]
     printed = CliRunner().invoke(app, options, catch_exceptions=False).output
-    assert all(words in printed for words in ("with 4 users", "Study: 4090-m-q6-k-", "Q6_K (baseline)", "33.6"))
+    assert all(words in printed for words in ("with 4 users", "Study: 4090-m-q6-k-", "Q6_K (baseline)", "33.55"))
 
 
 def test_a_study_downloads_only_its_file_after_one_question_and_has_the_planned_name(hub, tmp_path):

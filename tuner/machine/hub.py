@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -30,6 +30,7 @@ from tuner.machine.hub_names import (
     quant_of,
     whole_ggufs,
 )
+from tuner.machine.ranges import RangeReader
 from tuner.machine.shards import shards
 
 CACHE_VARIABLES = frozenset({"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME"})
@@ -86,18 +87,18 @@ class Hub:
         chosen = (choose_sidecar(listed, model.name, kind, model.quant) for kind in surroundings().sidecars)
         return [listed[name] for name in chosen if name]
 
-    def read_range(self, repo: str, name: str, start: int, end: int) -> bytes:
+    def read_range(self, repo: str, name: str, start: int, count: int) -> bytes:
         from huggingface_hub import get_session, hf_hub_url
         from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
         with _explained(repo, self._token):
             url = hf_hub_url(repo, name, endpoint=self._endpoint)
-            headers = build_hf_headers(token=self._token) | {"Range": f"bytes={start}-{end - 1}"}
+            headers = build_hf_headers(token=self._token) | {"Range": f"bytes={start}-{start + count - 1}"}
             with get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_S) as response:
                 hf_raise_for_status(response)
                 if response.status_code != HTTPStatus.PARTIAL_CONTENT:  # it would send the whole file
                     raise OSError(f"{self.host} does not send parts of a file")
-                return response.read()
+                return response.read()[:count]
 
     def fetch(self, repo: str, name: str) -> Path:
         """Any one file of a repository."""
@@ -208,26 +209,13 @@ class HubFile:
 def _shape_of(file: HubFile) -> ModelShape:
     if file.is_cached:
         return read_shape(str(file.path), lambda path: Path(path).open("rb"))
-    return read_shape(file.name, lambda shard: cast(BinaryIO, _RemoteShard(file, shard)))
 
-
-class _RemoteShard(io.RawIOBase):
-    """Each read is one request for a range."""
-
-    def __init__(self, file: HubFile, shard: str) -> None:
+    def open_remote(shard: str) -> BinaryIO:
         if shard not in file.shard_bytes:
             raise FileNotFoundError(shard)
-        self._file, self._shard, self._size, self._at = file, shard, file.shard_bytes[shard], 0
+        return io.BufferedReader(RangeReader(file.shard_bytes[shard], partial(file.hub.read_range, file.repo, shard)))
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        end = self._size if size < 0 else min(self._at + size, self._size)
-        data = self._file.hub.read_range(self._file.repo, self._shard, self._at, end) if end > self._at else b""
-        self._at += len(data)
-        return data
+    return read_shape(file.name, open_remote)
 
 
 def with_shapes(files: Sequence[HubFile]) -> tuple[list[HubFile], list[str]]:

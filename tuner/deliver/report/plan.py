@@ -74,7 +74,7 @@ def _quantisation_rows(quantisations: Sequence[Quantisation]) -> Iterator[tuple[
     for one in quantisations:
         mark = " (baseline)" if one.is_baseline else " (downloaded)" if one.is_downloaded else ""
         name = one.file if is_ambiguous else one.name
-        yield name + mark, f"{one.size_bytes / 1e9:.1f}", *_memory_cells(one.footprint)
+        yield name + mark, f"{one.size_bytes / 1e9:.2f}", *_memory_cells(one.footprint)
 
 
 def _memory_cells(one: Footprint) -> tuple[str, str, str]:

@@ -1,14 +1,13 @@
-"""A file in a pod, read in ranges, so that a model's header can be had without its weights."""
+"""A file in a pod, read by commands that run in it."""
 
 import errno
 import io
 from collections.abc import Callable, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tuner.core.errors import CannotRun
 from tuner.machine.kubernetes.cluster import Output
-
-BLOCK_BYTES = 4 * 2**20  # each read costs an exec, and a header with Qwen's vocabulary has about 10 MiB
+from tuner.machine.ranges import BLOCK_BYTES, RangeReader
 
 Execute = Callable[[Sequence[str]], Output]
 
@@ -19,37 +18,14 @@ def open_in_pod(execute: Execute, path: str) -> BinaryIO:
         raise _unreadable(path, size)
     if not size.stdout:
         raise FileNotFoundError(errno.ENOENT, "No such file in the pod", path)
-    return io.BufferedReader(_Ranges(execute, path, int(size.stdout)), BLOCK_BYTES)
 
-
-class _Ranges(io.RawIOBase):
-    def __init__(self, execute: Execute, path: str, size: int) -> None:
-        self._execute, self._path, self._size, self._position = execute, path, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self.read(BLOCK_BYTES), b""))
-
-    def readinto(self, buffer: Any) -> int:
-        count = min(len(buffer), BLOCK_BYTES, self._size - self._position)
-        if count <= 0:
-            return 0
-        script = f'tail -c +{self._position + 1} < "$1" | head -c {count}'
-        output = self._execute(["sh", "-c", script, "sh", self._path])
+    def fetch(start: int, count: int) -> bytes:
+        output = execute(["sh", "-c", f'tail -c +{start + 1} < "$1" | head -c {count}', "sh", path])
         if len(output.stdout) != count:
-            raise _unreadable(self._path, output)
-        buffer[:count] = output.stdout
-        self._position += count
-        return count
+            raise _unreadable(path, output)
+        return output.stdout
+
+    return io.BufferedReader(RangeReader(int(size.stdout), fetch), BLOCK_BYTES)  # each range costs an exec
 
 
 def _unreadable(path: str, output: Output) -> CannotRun:

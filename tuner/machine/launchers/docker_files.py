@@ -10,13 +10,14 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, BinaryIO
+from typing import BinaryIO
 
 from docker import APIClient
 from docker.errors import APIError
 from docker.types import Mount
 
 from tuner.core.paths import at_home
+from tuner.machine.ranges import RangeReader
 from tuner.machine.shards import shards
 
 _CHUNK_BYTES = 2**20
@@ -79,7 +80,16 @@ def open_in(api: APIClient, container_id: str, path: str, cleanup: ExitStack) ->
     member = archive.next()
     if not member or not (stream := archive.extractfile(member)):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    return io.BufferedReader(_Spool(stream, member.size, cleanup.pop_all()))
+    copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+
+    def fetch(start: int, count: int) -> bytes:
+        """The archive is a stream, so what has come is kept to seek in."""
+        while copy.seek(0, os.SEEK_END) < start + count and (chunk := stream.read(_CHUNK_BYTES)):
+            copy.write(chunk)
+        copy.seek(start)
+        return copy.read(count)
+
+    return io.BufferedReader(RangeReader(member.size, fetch, cleanup.pop_all().close))
 
 
 def _is_volume(source: str) -> bool:
@@ -88,37 +98,3 @@ def _is_volume(source: str) -> bool:
 
 def _covering(path: str, mounts: Mapping[str, str]) -> str | None:
     return max((target for target in mounts if PurePosixPath(path).is_relative_to(target)), key=len, default=None)
-
-
-class _Spool(io.RawIOBase):
-    """Makes a stream seekable, drawing on it only when something is read."""
-
-    def __init__(self, stream: IO[bytes], size: int, cleanup: ExitStack) -> None:
-        self._stream = stream
-        self._size = size
-        self._cleanup = cleanup
-        self._copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        end = self._position + len(buffer)
-        while self._copy.seek(0, os.SEEK_END) < end and (chunk := self._stream.read(_CHUNK_BYTES)):
-            self._copy.write(chunk)
-        self._copy.seek(self._position)
-        count = self._copy.readinto(buffer)
-        self._position += count
-        return count
-
-    def close(self) -> None:
-        super().close()
-        self._cleanup.close()
