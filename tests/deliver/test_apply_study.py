@@ -99,9 +99,10 @@ def test_a_drafter_is_named_as_the_deployment_sees_it(command, path):
     assert path in notes
 
 
-def test_a_flag_that_the_server_gets_from_elsewhere_cannot_be_left_out():
+@pytest.mark.parametrize("row", ["-m a.gguf", "-m a.gguf --spec-type none", "-m a.gguf --spec-type ngram-simple"])
+def test_a_flag_that_the_server_gets_from_elsewhere_cannot_be_left_out(row):
     with pytest.raises(BadInput, match="without --spec-type"):
-        applied("-m a.gguf", "-m a.gguf --spec-type ngram-mod", "-m a.gguf", written_argv=["-m", "a.gguf"])
+        applied("-m a.gguf", "-m a.gguf --spec-type ngram-mod", row, written_argv=["-m", "a.gguf"])
 
 
 def test_a_flag_in_an_older_builds_words_matches_and_is_replaced():

@@ -85,6 +85,7 @@ DRAFT_OF = {fault: draft for draft, fault in enumerate(SHOWN_BY_A_TRIAL, start=F
 def minefield(tmp_path_factory):
     """One study in which each of these traps has a config, and all of them are faster than the sound ones."""
     rules = [when({"--spec-ngram-mod-n-max": draft}, fault=fault, round_ms=20) for fault, draft in DRAFT_OF.items()]
+    rules.append(when({"--spec-ngram-mod-n-max": DRAFT_OF["lying-timings"]}, round_ms=400))  # beyond the client's slack
     with pytest.MonkeyPatch.context() as monkeypatch:
         study = set_up(tmp_path_factory.mktemp("minefield"), monkeypatch)
         return study(*rules, knobs=DRAFTS | {"ngram_draft_max": [RUNNER_UP, *DRAFT_OF.values()]})
@@ -116,6 +117,13 @@ def test_a_winner_that_fails_its_proof_gives_way_to_the_next(study, fault, words
     assert (result.verdict, drafts([result.recommended])) == ("improved", [RUNNER_UP])
     assert FASTEST not in drafts(result.front)
     assert [note for note in result.notes if note.startswith("Ruled out") and words in note]
+
+
+def test_a_rerun_with_no_time_for_proofs_keeps_what_they_found(study):
+    trap = when(THE_FASTEST, fault="dies-at-depth")
+    first, again = study(trap), study(trap, budget=4)
+    assert drafts([first.recommended, again.recommended]) == [RUNNER_UP, RUNNER_UP]
+    assert again.recommended.proved_context_tokens == first.recommended.proved_context_tokens
 
 
 def test_a_context_that_every_config_dies_in_is_stepped_down_and_proved(study):

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from tuner.core.errors import BadInput
 from tuner.deliver.apply import Target, differences, merged
-from tuner.deployments.deployment import Deployment, Flags, differing, in_effect
+from tuner.deployments.deployment import ADDS_UP, Deployment, Flags, differing, in_effect
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine
@@ -36,7 +36,7 @@ def with_study(server: Deployment, row: Sequence[str], info: RunInfo, engine: En
     if force:
         return _forced(server, chosen, changed, info, engine)
     if not (unlike_baseline := _mismatch(own, baseline, chosen, (), info, engine)):
-        _refuse_inherited(_comparable(baseline, engine, None).keys() & was.keys() - now.keys(), own)
+        _refuse_inherited(_comparable(baseline, engine, None).keys() & was.keys() - now.keys(), own, baseline, chosen)
         return _with_values(server, chosen, changed, engine)
     if not _mismatch(own, chosen, chosen, changed, info, engine):
         return Target(engine.split(server.argv))
@@ -53,9 +53,13 @@ def _translated(argv: Sequence[str], engine: Engine) -> Command:
     return engine.split(argv)
 
 
-def _refuse_inherited(removed: Collection[str], own: Command) -> None:
-    """Leaving a flag out does not take it away if the server gets it from elsewhere."""
-    if names := [name for name in removed if not own.last(name, *_REMOTE.get(name, ()))]:
+def _refuse_inherited(removed: Collection[str], own: Command, baseline: Command, chosen: Command) -> None:
+    """Leaving a flag out does not take it away if the server gets it from elsewhere. Nor does a value that adds up."""
+    names = [name for name in removed if not own.last(name, *_REMOTE.get(name, ()))]
+    for name in ADDS_UP - {*names} if not own.last(*_REMOTE[DRAFTER]) else ():  # a fetched drafter brings its type
+        then, here, now = ({*",".join(one.all_values(name)).split(",")} for one in (baseline, own, chosen))
+        names += [f"{name} {value}" for value in then - here - now - {"", "none"}]
+    if names:
         raise BadInput(
             f"The config does without {', '.join(sorted(names))}, which the server gets from outside this deployment.",
             "Remove that from its config.ini or its image, and then add --force.",

@@ -1,6 +1,7 @@
 """What the checks found out about one config."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from tuner.core.records import Finding
@@ -69,6 +70,24 @@ class Proof:
             self.depth or other.depth,
             self.unchecked + other.unchecked,
         )
+
+    def after(self, earlier: "Proof", tried: Iterable[Check]) -> "Proof":
+        """What an earlier run found out stands, until the same check has been made again in full."""
+        made = set(tried) - {one.check for one in self.unchecked}
+        redone = {"depth": Check.CONTEXT in made}
+        standing = [
+            one for one in earlier.findings if not redone.get(one.kind, {Check.STEADY_SPEED, Check.OUTPUT} <= made)
+        ]
+        proof = replace(self, findings=self.findings or tuple(standing))
+        was_filled = earlier.depth and earlier.depth.context_tokens and not earlier.lacks(Check.CONTEXT)
+        if not (was_filled and self.lacks(Check.CONTEXT)):
+            return proof
+        return replace(
+            proof, depth=earlier.depth, unchecked=tuple(one for one in self.unchecked if one.check != Check.CONTEXT)
+        )
+
+    def lacks(self, check: Check) -> bool:
+        return any(one.check == check for one in self.unchecked)
 
     @property
     def all_notes(self) -> tuple[str, ...]:

@@ -167,7 +167,8 @@ class _Verdict:
         for row in sorted(waiting, key=lambda row: -row.context_tokens):
             if self._now() + 2 * row.load_s + row.total_s / 2 < self._until:
                 self._search.tell("prove", f"Filling the context of {self._search.label(row.config)}.")
-                self._check(row.config, partial(checks.fill, self._search.runner, row.config, until=self._until))
+                fill = partial(checks.fill, self._search.runner, row.config, until=self._until)
+                self._check(row.config, fill, [Check.CONTEXT])
 
     def _prove(self, config: Config, until: float) -> Proof:
         search, load = self._search, self._prompts.load
@@ -179,12 +180,15 @@ class _Verdict:
             config, lambda: checks.prove(search.runner, search.setup.baseline, config, tasks, until=until, load=load)
         )
 
-    def _check(self, config: Config, prove: Callable[[], Proof]) -> Proof:
+    def _check(self, config: Config, prove: Callable[[], Proof], tried: Iterable[Check] = Check) -> Proof:
         try:
-            return self._record(config, prove())
+            proof = prove()
         except Unservable as reason:
             why = f"The full context, steady speed and the output were not proved: {reason}."
-            return self._record(config, Proof.without(*Check, why=why))
+            proof = Proof.without(*Check, why=why)
+        runs = (run for run in self._search.store.runs(self._search.study) if run.id in self._result.earlier_runs)
+        earlier = [found for run in runs if (found := Conclusion.model_validate(run.conclusion).proof(config.id))]
+        return self._record(config, proof.after(earlier[-1], tried) if earlier else proof)
 
     def _measure_quality(self, kv_types: set[str], until: float) -> None:
         search, trials = self._search, self._problem.trials

@@ -200,7 +200,7 @@ def make_row(
     *,
     confirmed: bool,
 ) -> Row:
-    config = arm[0].config
+    config = arm[-1].config  # a launch of an earlier release has fewer knobs
     proof = conclusion.proof(config.id)
     replies = [sample.reply for launch in arm for sample in launch.samples]
     deepest = max(reply.cached_tokens + reply.prompt_tokens + reply.output_tokens for reply in replies)
