@@ -25,6 +25,13 @@ knobs:
   placement:
     values: [own, experts, ffn, layers, fit]
     larger_than_card: true
+  # `largest` keeps all experts on the CPU, and gives the cache what is then left of the card.
+  expert_cache: {values: [own, 0, largest], larger_than_card: true}
+  expert_cache_cpu_share: {values: [own, 0, 0.5, 0.95], larger_than_card: true}
+  # On several devices. `each` is every device alone.
+  split: [own, layer, tensor, each]
+  shares: [balanced, own]
+  draft_device: [own, each]
   threads:
     values: [2, 4, 6, 8, 12, 16, own]
     larger_than_card: true

@@ -23,6 +23,14 @@ kv_type: {type: text, affects: [memory, decode, prefill], words: "{} KV cache"}
 context: {least: 256, affects: [memory]}
 threads: {flag: --threads, affects: [decode, prefill], words: "{} threads"}
 placement: {type: text, affects: [memory, decode, prefill]}
+expert_cache: {flag: --moe-cache-mib, least: 0, affects: [memory, decode], for_experts: true, words: "expert cache {} MiB"}
+expert_cache_cpu_share:
+  {flag: --moe-cache-cpu-share, type: probability, affects: [decode], for_experts: true, words: "{} of misses on the CPU"}
+
+# On several devices.
+split: {type: text, affects: [memory, decode, prefill], words: "split: {}"}
+shares: {type: text, affects: [memory], words: "shares {}"}
+draft_device: {type: text, affects: [memory, decode], words: "drafter on {}"}
 
 parallel: {affects: [load, memory], words: "{} slots"}
 kv_unified: {type: switch, affects: [load, memory], words: "shared KV cache {}"}

@@ -82,7 +82,6 @@ droppable:
 unsearched:
   ngram-cache: its drafts get worse from request to request
   draft-eagle3: this build lists it and cannot run it
-  --moe-cache-mib: null
   --spec-draft-n-ubatch: null
 
 # Bits for each cached value, the block's scale included.
@@ -101,7 +100,7 @@ defaults:
   {--batch-size: 2048, --ubatch-size: 512, --cache-type-k: f16, --cache-type-v: f16, --spec-draft-n-max: 16,
    --spec-draft-n-min: 0, --draft-max: 16, --draft-n-min: 0, --spec-draft-p-min: 0.75, --spec-dflash-cross-ctx: 512,
    --spec-dm-adaptive: "true", --spec-ngram-mod-n-match: 24, --spec-ngram-mod-n-min: 48, --spec-ngram-mod-n-max: 64,
-   --cache-ram: 8192, --ctx-checkpoints: 32, --slot-prompt-similarity: 0.10,
+   --moe-cache-mib: 0, --moe-cache-cpu-share: 0.0, --cache-ram: 8192, --ctx-checkpoints: 32, --slot-prompt-similarity: 0.10,
    --spec-ngram-size-n: 12, --spec-ngram-size-m: 48, --spec-ngram-min-hits: 1,
    --spec-ngram-simple-size-n: 12, --spec-ngram-simple-size-m: 48, --spec-ngram-simple-min-hits: 1,
    --spec-ngram-map-k-size-n: 12, --spec-ngram-map-k-size-m: 48, --spec-ngram-map-k-min-hits: 1,
@@ -117,6 +116,8 @@ failures:
       - (V cache quantization|quantized V cache) requires flash_attn
       - requires Flash Attention
       - does not divide n_embd_head
+      - SPLIT_MODE_TENSOR (not implemented|requires)
+      - MoE cache (does not support|requires|is too small)
   - outcome: out-of-memory
     texts:
       - out of memory
@@ -147,7 +148,8 @@ request_errors: Failed to parse|requires --jinja|Jinja Exception|does not match 
 log:
   # --fit first logs whole dry runs, with buffers that are never allocated and placements that it then drops.
   end_of_fitting: fitting params to free memory took
-  buffer: (\S+) +(model|KV|RS|compute) buffer size = +([\d.]+) MiB
+  buffer: '(\S+) +(model|KV|RS|compute|layer input|h_nextn|MoE cache)(?: buffer)? size = +([\d.]+) MiB'
+  new_context: output buffer size
   host_device: CPU|AMX|\w+_Host
   no_gpu: no usable GPU found
   offloaded: offloaded (\d+)/(\d+) layers

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from uuid import uuid4
 
 import pytest
 
@@ -71,3 +72,20 @@ def test_a_card_is_held_until_its_holder_dies(tmp_path, monkeypatch):
     for _ in range(2):
         with hold(card):
             pass
+
+
+@pytest.mark.parametrize("wanted", ["0,", ",", "0,0", "0,cpu", "0,Vulkan0", "a100,a100", "0,7", "0;1"])
+def test_a_malformed_list_is_refused_with_the_cards_that_are_there(wanted):
+    with pytest.raises((BadInput, CannotRun), match=r"RTX 5090 Laptop GPU.*A100"):
+        select_gpu(wanted)
+
+
+def test_a_study_on_several_cards_holds_each():
+    cards = [Card("H100", 81559, f"GPU-{uuid4()}") for _ in range(2)]
+    both = Card("2 x H100", 163118, ",".join(card.uuid for card in cards))
+    with hold(both):
+        for card in cards:
+            with pytest.raises(CannotRun, match="Another tuner"), hold(card):
+                pass
+    for card in cards:
+        (lock.FOLDER / f"tuner-{card.uuid}.lock").unlink()

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tuner.core.records import Config
+from tuner.core.records import Config, Device
 from tuner.measure.effect import always_drafts, not_in_effect
 
 KNOBS = {"speculation": "mtp", "kv_type": "q8_0", "context": 8192, "batch": 2048, "ubatch": 512, "placement": "gpu"}
@@ -23,7 +23,7 @@ DRAFTER = "llama_context: n_ubatch = 64\nsize = 9 MiB, K (f16): 4 MiB, V (f16): 
 
 
 def instead(log=LOG, knobs=None, **seen):
-    seen = {"context_tokens": 8192, "speculating": True, "device_mib": 7400} | seen
+    seen = {"context_tokens": 8192, "speculating": True, "used_mib": {Device("CUDA0"): 7400}} | seen
     return not_in_effect(KNOBS | (knobs or {}), log, **seen)
 
 
@@ -52,7 +52,7 @@ def test_the_dry_runs_of_fit_are_passed_over():
         ({"knobs": {"draft_max": 2, "draft_min": 5}}, "never drafts"),
         ({"knobs": {"parallel": 2}, "log": LOG + "initializing, n_slots = 4"}, "4 slots, not 2"),
         ({"knobs": {"ubatch": 128}}, "raised ubatch from 128 to 512"),
-        ({"device_mib": 5000}, "spilled"),
+        ({"used_mib": {Device("CUDA0"): 5000}}, "spilled"),
         ({"context_tokens": 4096}, "from 8,192 to 4,096"),
         ({"log": LOG.replace("= 512", "= 64")}, "ubatch from 512 to 64"),
         ({"log": LOG.replace("V (q8_0)", "V (f16)")}, "q8_0/f16"),
@@ -89,3 +89,9 @@ def test_attention_on_the_cpu_is_fine_where_the_user_keeps_the_cache_there():
 )
 def test_drafts_are_expected_of_a_model_that_cannot_decline(knobs, expected):
     assert always_drafts(Config((), knobs)) is expected
+
+
+def test_one_card_that_spills_is_not_hidden_by_another():
+    log = LOG + "load_tensors:        CUDA1 model buffer size =  2000.00 MiB\n"
+    assert not instead(log, used_mib={Device("CUDA0"): 7400, Device("CUDA1"): 2500})
+    assert "1,500 are on CUDA1" in instead(log, used_mib={Device("CUDA0"): 7400, Device("CUDA1"): 1500})

@@ -2,17 +2,16 @@
 
 import contextlib
 import functools
-import socket
 import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import httpx
-import psutil
 import pytest
 from httpx_sse import connect_sse
 
+from tests.support.rpc import free_port, rpc_devices
 from tuner.describe.engine import Engine
 from tuner.describe.gguf import read_shape
 from tuner.describe.knobs import DRAFTER, Baseline
@@ -54,25 +53,11 @@ def binary(request):
     return request.getfixturevalue(getattr(request, "param", "engine_v1"))
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @pytest.fixture(scope="module")
 def on_device(engine_v1):
     """Flags that put a model on an RPC device, among whose buffers the server divides it as among a GPU's."""
-    port = free_port()
-    arguments = [engine_v1.with_name("ggml-rpc-server"), "-H", "127.0.0.1", "-p", str(port), "-t", "1"]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            while not psutil.Process(process.pid).net_connections():
-                assert process.poll() is None
-                time.sleep(0.05)
-            yield f"--rpc 127.0.0.1:{port} -ngl 99"
-        finally:
-            process.terminate()
+    with rpc_devices(engine_v1, 1) as (flag, _):
+        yield f"{flag} -ngl 99"
 
 
 @functools.cache

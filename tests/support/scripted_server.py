@@ -337,6 +337,8 @@ def main(scenario, *argv):
     if "--help" in argv:
         for signature, default in OPTIONS.items():
             print(f"{signature}\n{'':40}scripted" + f" (default: {default})" * bool(default))
+    elif "--list-devices" in argv:
+        print("Available devices:")
     elif "--version" in argv:
         print("version: 1 (scripted)")
     else:

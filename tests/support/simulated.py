@@ -12,7 +12,7 @@ from typing import Any
 from tuner.core.documents import load_document
 from tuner.core.history import Sample
 from tuner.core.paths import shipped
-from tuner.core.records import ONE_USER, Card, Failure, Load, Outcome, Reply, Request, Round
+from tuner.core.records import ONE_USER, Card, Device, Failure, Load, Outcome, Reply, Request, Round
 from tuner.describe import placement
 from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
@@ -20,6 +20,7 @@ from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import load_space, parse_space
 from tuner.describe.workloads import Workload
+from tuner.machine.group import card_of
 from tuner.measure.server import Server, Startup, Testbed, Unservable
 from tuner.predict.ngrams import rule_for
 from tuner.predict.speculation import speculation_of
@@ -54,6 +55,7 @@ def setup_of(
     knobs=None,
     load=ONE_USER,
     held_out=200,
+    cards_mib=(24000,),
     **settings,
 ):
     engine, target, drafter = Engine.assumed(find_dialect(dialect)), shape(model), drafter
@@ -61,11 +63,18 @@ def setup_of(
     command = engine.split(f"-m model.gguf -np 1 --fit off -fa on {flags}".split())
     shapes = {"target_shape": target, "drafter_shape": drafter}
     sets = tasks_named("warm-up", 1), tasks_named("search", 100), tasks_named("confirm", held_out)
+    devices = [Device(f"CUDA{place}", "Simulated", mib) for place, mib in enumerate(cards_mib)]
     return Setup(
         settings=Settings(**{"budget": 1800, **settings}),
-        card=Card("Simulated", 24000),
+        card=card_of(devices) if len(devices) > 1 else Card("Simulated", *cards_mib),
         baseline=Baseline(
-            engine, command, target.layers, drafter and "drafter.gguf", build="simulated", devices=("CUDA0",), **shapes
+            engine,
+            command,
+            target.layers,
+            drafter and "drafter.gguf",
+            build="simulated",
+            devices=tuple(one.name for one in devices),
+            **shapes,
         ),
         target=target,
         drafter=drafter,
@@ -102,8 +111,9 @@ class SimulatedTestbed(Testbed):
     def launch(self, config, log_path):
         self.clock_s += LOAD_S
         self.launched.append(config)
-        memory_mib = self.setup.fit(self.limit_mib).estimate(config).device_mib + self.hidden_mib
-        if memory_mib > self.limit_mib:
+        estimate = self.setup.fit(self.limit_mib).estimate(config)
+        memory_mib = estimate.device_mib + self.hidden_mib
+        if estimate.needed_mib + self.hidden_mib > self.limit_mib:
             raise Failure(Outcome.OUT_OF_MEMORY, "The simulated card is full.")
         yield _Server(self, config.knobs, memory_mib, random.Random(f"{self.seed} {len(self.launched)}"))
 

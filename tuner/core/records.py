@@ -176,12 +176,57 @@ class Reply:
 
 
 @dataclass(frozen=True)
+class Device:
+    name: str  # the engine's, such as Vulkan0
+    description: str = ""
+    total_mib: float = 0
+    uuid: str | None = None  # where NVML knows it
+    is_metered: bool = True
+
+    @property
+    def backend(self) -> str:
+        return self.name.rstrip("0123456789")
+
+
+@dataclass(frozen=True)
 class Card:
-    """The device that produced a result. For `--gpu cpu` it is the processor, with the host's memory."""
+    """The devices that produced a result, as one. For `--gpu cpu` it is the processor, with the host's memory."""
 
     name: str
     total_mib: float
-    uuid: str | None = None
+    uuid: str | None = None  # of the NVIDIA cards that the engine is shown, with commas
     driver: str | None = None
     power_limit_w: float | None = None
     is_cpu: bool = False
+    devices: tuple[Device, ...] = ()  # unless it is the processor or a lone CUDA card
+
+    def __post_init__(self) -> None:
+        stored: Any = self.devices  # as JSON has them
+        object.__setattr__(self, "devices", tuple(Device(**one) if isinstance(one, dict) else one for one in stored))
+
+    @property
+    def members(self) -> tuple[Device, ...]:
+        return self.devices or (Device(lone_device(self.is_cpu), self.name, self.total_mib, self.uuid),)
+
+    @property
+    def backends(self) -> set[str]:
+        return {device.backend for device in self.members}
+
+    @property
+    def unmetered(self) -> list[str]:
+        """The devices whose memory is known only from the engine's own report."""
+        return [device.name for device in self.devices if not device.is_metered]
+
+    @property
+    def uuids(self) -> list[str]:
+        return self.uuid.split(",") if self.uuid else [device.uuid for device in self.devices if device.uuid]
+
+    @property
+    def is_attached(self) -> bool:
+        """Unlike one that is planned for from its profile."""
+        return bool(self.is_cpu or self.uuids or self.unmetered)
+
+    @property
+    def address(self) -> str | None:
+        """What --gpu takes to choose it again."""
+        return "cpu" if self.is_cpu else self.uuid or ",".join(device.name for device in self.devices) or None

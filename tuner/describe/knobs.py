@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tuner.core.records import Config, Knobs, Value, lone_device
-from tuner.describe import placement
+from tuner.describe import placement, split
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine, kv_pair, speculation_flags
@@ -104,6 +104,8 @@ class Baseline:
         changed = {knob: value for one in self.active(knobs["speculation"]) for knob, value in one.defaults.items()}
         for name, flag in (self.speculation_flags(knobs["speculation"]) | self.engine.plain_flags).items():
             knob = self.engine.knob(name)
+            if knob.for_experts and (self.on_cpu or not (self.target_shape and self.target_shape.is_moe)):
+                continue
             value = given_value(self.engine, command, flag, is_text=knob.type == "text")
             value = changed.get(name, default_value(self.engine, flag)) if value is None else value
             if knob.type == "probability" and value is not None:
@@ -118,6 +120,7 @@ class Baseline:
         knobs |= {"context": slots.context_tokens} if slots.context_tokens else {}
         if not self.on_cpu:
             knobs["placement"] = placement.read(command, self.layers, fits=bool(self.engine.spelling("--fit")))
+        knobs |= split.read(command, self.devices) if len(self.devices) > 1 else {}
         knobs |= {"parallel": slots.count, "kv_unified": slots.unified}
         return knobs | {name: value_in_effect(self.engine, command, name) for name in self.searched_flags}
 
@@ -138,6 +141,8 @@ class Baseline:
             if is_touched and int(knobs["batch"]) < needed:
                 knobs["batch"] = 1 << (needed - 1).bit_length()
             knobs["batch"] = max(int(knobs["batch"]), int(knobs["ubatch"]))
+        if knobs.get("expert_cache") == 0:
+            knobs["expert_cache_cpu_share"] = own.get("expert_cache_cpu_share", 0.0)
         changed = {knob: value for knob, value in knobs.items() if now.get(knob) != value}
         if "batch" in changed and "ubatch" in now and now["ubatch"] == now.get("batch"):
             changed["ubatch"] = knobs["ubatch"]  # the old batch may have been all that held it down
@@ -153,6 +158,9 @@ class Baseline:
                 )  # a quantized V cache crashes without it
         if "placement" in changed:
             command = placement.write(command, str(changed["placement"]), self.engine)
+        if "split" in own:
+            unplaced = {} if self.uses_drafter(knobs["speculation"]) else {"draft_device": own["draft_device"]}
+            command = split.write(command, knobs | unplaced, self.devices, self.engine)
         for name, value in wanted.items():
             if name.startswith("-") and value != value_in_effect(self.engine, command, name):
                 command = with_value(self.engine, command, self.engine.long_name(name), value)

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.records import Value
 from tuner.describe.dialect import server_facts
-from tuner.describe.engine import Engine, kv_pair
+from tuner.describe.engine import Engine, is_plain_model, kv_pair
 from tuner.describe.flag_values import UNSET, typed
 from tuner.describe.flags import known_flags
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.space_file import LARGEST, OWN, SWITCH, USERS, Choices, SpaceFile
+from tuner.describe.space_file import EACH, LARGEST, OWN, SWITCH, USERS, Choices, SpaceFile
 from tuner.describe.speculation import chain
+from tuner.describe.split import MODES
 
 NOT_IN_ENGINE = "not in this engine"
 UNDESCRIBED = "no engine file describes it"
@@ -67,8 +68,10 @@ def derive(
             continue
         if knob not in own and knob not in (*SYMBOLIC, *engine.speculation_knobs, *engine.plain_flags):
             continue
+        if engine.knob(knob).for_experts and knob not in own:
+            continue
         kept = []
-        for written in choices.values:
+        for written in (one for value in choices.values for one in (base.devices if value == EACH else [value])):
             value = own.get(knob) if written == OWN and knob not in SYMBOLIC else written
             if knob == "speculation":
                 value = base.variant(str(value))
@@ -147,6 +150,11 @@ def _applies(knob: str, choices: Choices, speculation: Value, base: Baseline) ->
     engine, types = base.engine, chain(speculation)
     if choices.when and not {speculation, *types} & set(map(base.variant, choices.when)):
         return False
+    if knob == "draft_device":  # a drafter that borrows its target's output has to stay with it
+        shape = base.drafter_shape
+        return base.uses_drafter(speculation) and bool(
+            shape and (shape.output_mib or shape.tied_output_mib) and is_plain_model(shape)
+        )
     flag = engine.long_name(knob)
     named = engine.knob_of(flag) or knob
     if named in engine.speculation_knobs:
@@ -214,6 +222,10 @@ def obstacle(
             return NOT_IN_ENGINE
         if str(value).startswith("ffn" if target.is_moe else "experts"):
             return "the model has no such weights"
+    if knob == "split" and value in MODES and value not in (engine.choices("--split-mode") or MODES):
+        return NOT_IN_ENGINE
+    if knob == "shares" and "/" in str(value) and str(value).count("/") + 1 != len(base.devices):
+        return f"there are {len(base.devices)} devices"
     if knob == "threads" and int(value) > (os.cpu_count() or 1):
         return "more threads than this machine has"
     return ""

@@ -39,5 +39,9 @@ class Gpu(ABC):
     def read(self) -> Reading:
         """Called from a watchdog thread, many times a second."""
 
+    def read_each(self) -> dict[str, Reading]:
+        """By the engine's names for the devices."""
+        return {self.card.members[0].name: self.read()}
+
     @abstractmethod
     def tenants(self) -> tuple[Tenant, ...]: ...

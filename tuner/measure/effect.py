@@ -1,12 +1,14 @@
 """Whether a healthy server really runs with the flags that it was given."""
 
 import re
+from collections.abc import Mapping
 
-from tuner.core.records import Config, Knobs
+from tuner.core.records import Config, Device, Knobs
 from tuner.describe.dialect import server_facts, shared_types
 from tuner.describe.engine import kv_pair
 from tuner.describe.slots import AUTOMATIC_SLOTS
 from tuner.describe.speculation import chain
+from tuner.measure.reported import reported_mib
 
 NO_GPU = "The model was loaded on the CPU: this engine found no usable GPU."
 SMALLEST_BATCH = 64  # older builds raise a smaller one to this
@@ -17,13 +19,13 @@ MIN_RESIDENT_SHARE = 0.9
 
 
 def not_in_effect(
-    knobs: Knobs, log: str, *, context_tokens: int, speculating: bool | None, device_mib: float | None
+    knobs: Knobs, log: str, *, context_tokens: int, speculating: bool | None, used_mib: Mapping[Device, float]
 ) -> str:
-    """What the server did instead, or nothing. `device_mib` is None on a CPU. The target logs before its drafter."""
+    """What the server did instead, or nothing. `used_mib` is empty on a CPU. The target logs before its drafter."""
     patterns = server_facts().log
     loaded = log.rpartition(patterns.end_of_fitting)[2]
     instead = (
-        (_off_the_gpu(knobs, loaded, device_mib) if device_mib is not None else "")
+        (_off_the_gpu(knobs, loaded, used_mib) if used_mib else "")
         or _other_speculation(knobs, loaded, speculating)
         or _overridden(knobs, loaded, context_tokens)
     )
@@ -58,16 +60,18 @@ def _other_speculation(knobs: Knobs, log: str, speculating: bool | None) -> str:
     return ""
 
 
-def _off_the_gpu(knobs: Knobs, log: str, device_mib: float) -> str:
+def _off_the_gpu(knobs: Knobs, log: str, used_mib: Mapping[Device, float]) -> str:
     patterns = server_facts().log
     buffers = re.findall(patterns.buffer, log)
-    on_device = [(kind, float(mib)) for place, kind, mib in buffers if not re.match(patterns.host_device, place)]
+    on_device = [place for place, _, _ in buffers if not re.match(patterns.host_device, place)]
     no_gpu = not on_device if buffers else re.search(patterns.no_gpu, log)
     if no_gpu and knobs.get("placement") != "layers:0":
         return NO_GPU
-    allocated_mib = sum(mib for kind, mib in on_device if kind != "compute")  # compute buffers are logged repeatedly
-    if 0 < device_mib < MIN_RESIDENT_SHARE * allocated_mib:
-        return f"Memory spilled to the host: of {allocated_mib:,.0f} MiB of buffers, {device_mib:,.0f} are on the GPU."
+    allocated = reported_mib(log, list(used_mib), compute=False)
+    for device, held_mib in used_mib.items():
+        if 0 < held_mib < MIN_RESIDENT_SHARE * (mib := allocated[device.name]):
+            where = device.name if len(used_mib) > 1 else "the GPU"
+            return f"Memory spilled to the host: of {mib:,.0f} MiB of buffers, {held_mib:,.0f} are on {where}."
     if knobs.get("placement") != "gpu":
         return ""
     layers = re.search(patterns.offloaded, log)
@@ -76,7 +80,7 @@ def _off_the_gpu(knobs: Knobs, log: str, device_mib: float) -> str:
     splits = re.search(patterns.graph_splits, log)
     # Only --no-kv-offload puts the cache of offloaded layers on the host, and attention then follows it there.
     cache_on_host = next((re.match(patterns.host_device, place) for place, kind, _ in buffers if kind == "KV"), None)
-    if splits and int(splits[1]) > MAX_GRAPH_SPLITS and not cache_on_host:
+    if splits and int(splits[1]) > MAX_GRAPH_SPLITS + 2 * (len(used_mib) - 1) and not cache_on_host:
         return f"Attention fell back to the CPU ({splits[1]} graph splits): no GPU kernel for {knobs['kv_type']}."
     return ""
 

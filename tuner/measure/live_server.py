@@ -139,6 +139,9 @@ class LiveServer(Server):
     def peak_memory_mib(self) -> float:
         return self._observer.peak_mib
 
+    def peak_memory_by_device_mib(self, devices: Sequence[str]) -> Mapping[str, float]:
+        return self._observer.peaks_mib or super().peak_memory_by_device_mib(devices)
+
     def cpu_wait_s(self) -> float:
         return self.client.clock.cpu_wait_s(self._observer.pids())
 

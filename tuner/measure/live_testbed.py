@@ -32,6 +32,16 @@ RELEASE_WAIT_S = 5  # the driver frees a process's memory a moment after it has 
 RELEASE_SLACK_MIB = 64
 
 
+def offered_mib(gpu: Gpu, headroom_mib: float, vram_limit_mib: float | None) -> dict[str, float]:
+    """By device. A limit is for all of them together, and each has its part of it by its size."""
+    card, readings = gpu.card, gpu.read_each()
+    share = vram_limit_mib / card.total_mib if vram_limit_mib else 1
+    return {
+        one.name: min(readings[one.name].free_mib - headroom_mib, round(share * one.total_mib, 3))
+        for one in card.members
+    }
+
+
 class LiveTestbed(Testbed):
     def __init__(
         self,
@@ -51,8 +61,8 @@ class LiveTestbed(Testbed):
         self.card = gpu.card
         self.identity = launcher.identity()
         self.conditions = Conditions(gpu)
-        free_mib = gpu.read().free_mib - headroom_mib
-        self.limit_mib = min(free_mib, vram_limit_mib or free_mib)
+        self.limits_mib = offered_mib(gpu, headroom_mib, vram_limit_mib)
+        self.limit_mib = sum(self.limits_mib.values())
         self._launcher = launcher
         self._gpu = gpu
         self._engine = engine
@@ -97,13 +107,15 @@ class LiveTestbed(Testbed):
             env=self._env | {"GGML_NO_BACKTRACE": "1", "LLAMA_API_KEY": key},
             files=tuple(flag.values[0] for flag in command.flags if flag.name in facts.files and flag.values),
         )
-        others_mib = self._gpu.read().used_mib
+        others_mib = {name: one.used_mib for name, one in self._gpu.read_each().items()}
         started = self.now()
-        stack.callback(self._wait_for_release, others_mib)
+        stack.callback(self._wait_for_release, sum(others_mib.values()))
         running = self._launcher.start(spec)
         stack.callback(running.stop)
-        limits = {"others_mib": others_mib, "limit_mib": self.limit_mib, "poll_s": self._poll_s}
-        watchdog = stack.enter_context(closing(Watchdog(self._gpu, running, self.conditions, **limits)))
+        watchdog = Watchdog(
+            self._gpu, running, self.conditions, others_mib=others_mib, limits_mib=self.limits_mib, poll_s=self._poll_s
+        )
+        stack.callback(watchdog.close)
         client = stack.enter_context(closing(Client(running.url, key, self._hang_s, self._clock)))
         while not client.run(client.is_healthy()):
             if watchdog.failure or running.exit():
@@ -113,13 +125,15 @@ class LiveTestbed(Testbed):
             time.sleep(READY_POLL_S)
         load_s = self.now() - started
         server = LiveServer(client, watchdog)
-        speculating, used_mib = server.slots()[0].speculative, watchdog.checked_memory_mib()
+        speculating = server.slots()[0].speculative
+        watchdog.read_report()
+        watchdog.checked_memory_mib()
         instead = not_in_effect(
             config.knobs,
             running.log(),
             context_tokens=server.startup.context_tokens,
             speculating=speculating,
-            device_mib=None if self.card.is_cpu else used_mib,
+            used_mib={} if self.card.is_cpu else {one: watchdog.peaks_mib[one.name] for one in self.card.members},
         )
         server.startup = replace(server.startup, load_s=load_s, not_in_effect=instead)
         return server

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 import psutil
@@ -12,6 +13,7 @@ from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Running
 from tuner.measure.conditions import Conditions
 from tuner.measure.diagnosis import diagnose
+from tuner.measure.reported import reported_mib
 
 POLL_S = 0.05
 HOST_HEADROOM_MIB = 512  # below this the kernel starts to kill, and it may pick another process
@@ -22,6 +24,7 @@ class Observer:
     """What is known of a server beside its replies. Of one that somebody else started, that is nothing."""
 
     peak_mib = 0.0
+    peaks_mib: Mapping[str, float] = {}  # by device
 
     def pids(self) -> frozenset[int]:
         return frozenset()
@@ -47,8 +50,8 @@ class Watchdog(Observer):
         running: Running,
         conditions: Conditions,
         *,
-        others_mib: float,
-        limit_mib: float,
+        others_mib: Mapping[str, float],
+        limits_mib: Mapping[str, float],
         poll_s: float = POLL_S,
     ) -> None:
         self.failure: Exception | None = None
@@ -56,7 +59,9 @@ class Watchdog(Observer):
         self._running = running
         self._conditions = conditions
         self._others_mib = others_mib
-        self._limit_mib = limit_mib
+        self._limits_mib = limits_mib
+        self._reported_mib: Mapping[str, float] = {}
+        self._reading = threading.Lock()
         self._poll_s = poll_s
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
@@ -80,17 +85,29 @@ class Watchdog(Observer):
         self._running.stop()  # which completes the log
         return diagnose(self._running.log(), ended, symptom)
 
+    def read_report(self) -> None:
+        """Once the server has loaded, its log stands in for the meter that a device lacks."""
+        card = self._gpu.card
+        if card.unmetered:
+            reported = reported_mib(self._running.log(), card.devices)
+            self._reported_mib = {name: reported[name] for name in card.unmetered}
+
     def checked_memory_mib(self) -> float:
         """Every reading is held to the limit, since a quick request can end between two polls."""
         if self._gpu.card.is_cpu:
-            used_mib = self._running.host_memory_mib()
+            used = dict.fromkeys(self._limits_mib, self._running.host_memory_mib())
         else:
-            used_mib = max(self._gpu.read().used_mib - self._others_mib, 0)
-        self.peak_mib = max(self.peak_mib, used_mib)
-        if self.peak_mib > self._limit_mib:
-            message = f"Stopped at {self.peak_mib:,.0f} MiB, over the {self._limit_mib:,.0f} MiB on offer."
-            raise Failure(Outcome.OUT_OF_MEMORY, message)
-        return used_mib
+            used = {name: max(one.used_mib - self._others_mib[name], 0) for name, one in self._gpu.read_each().items()}
+        used |= self._reported_mib
+        with self._reading:
+            self.peaks_mib = {name: max(mib, self.peaks_mib.get(name, 0)) for name, mib in used.items()}
+            self.peak_mib = sum(self.peaks_mib.values())
+        for name, mib in self.peaks_mib.items():
+            if mib > self._limits_mib[name]:
+                where = f" on {name}" if self._gpu.card.devices else ""
+                message = f"Stopped at {mib:,.0f} MiB{where}, over the {self._limits_mib[name]:,.0f} MiB on offer."
+                raise Failure(Outcome.OUT_OF_MEMORY, message)
+        return sum(used.values())
 
     def close(self) -> None:
         self._closed.set()

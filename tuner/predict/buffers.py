@@ -1,11 +1,14 @@
 """The buffers that llama-server allocates for a model, as arithmetic on its shape."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import accumulate
 
 from tuner.describe.shape import ModelShape
 from tuner.predict.demand import Demand
 
 CONTEXT_STEP = 256
+PIPELINE_COPIES = 4  # of a graph's inputs, on each device, where the layers are divided and none is on the host
 _MIB = 2**20
 
 
@@ -40,24 +43,36 @@ def first_gpu_layer(shape: ModelShape, demand: Demand) -> int:
     return 0 if demand.gpu_layers is None else max(top - demand.gpu_layers, 0)
 
 
+def held_shares(shape: ModelShape, demand: Demand) -> list[float]:
+    """How much of each layer, of the MTP head and last of the output is on the device that is asked about."""
+    top, first = shape.layers + shape.mtp_layers + 1, first_gpu_layer(shape, demand)
+    if demand.device is None or demand.splits_tensors:
+        return [0] * first + [dict(demand.shares).get(demand.device or "", float(demand.device is None))] * (
+            top - first
+        )
+    ends = list(accumulate(share for _, share in demand.shares))[:-1]
+    places = (bisect_right(ends, layer / (top - first) + 1e-9) for layer in range(top - first))
+    return [0.0] * first + [float(demand.shares[place][0] == demand.device) for place in places]
+
+
 def _by_layer(shape: ModelShape, demand: Demand, layer_mib: list[float]) -> Split:
-    first = first_gpu_layer(shape, demand)
-    return Split(sum(layer_mib[first:]), sum(layer_mib[:first]))
+    on_device = sum(mib * share for mib, share in zip(layer_mib, held_shares(shape, demand), strict=False))
+    return Split(on_device, sum(layer_mib[: first_gpu_layer(shape, demand)]))
 
 
 def weights(shape: ModelShape, demand: Demand) -> Split:
-    first = first_gpu_layer(shape, demand)
-    gpu_mib = sum(shape.per_layer(shape.layer_mib)[first:])
-    gpu_mib -= sum(shape.per_layer(shape.experts_mib)[first : demand.cpu_expert_layers])
-    gpu_mib -= sum(shape.per_layer(shape.ffn_mib)[first : demand.cpu_ffn_layers])
+    held = held_shares(shape, demand)
+    gpu_mib = _by_layer(shape, demand, shape.per_layer(shape.layer_mib)).gpu_mib
+    gpu_mib -= experts_on_host(shape, demand).gpu_mib
+    gpu_mib -= _by_layer(shape, demand, shape.per_layer(shape.ffn_mib)[: demand.cpu_ffn_layers]).gpu_mib
     head_mib = shape.mtp_mib if demand.loads_head else 0
-    loaded_mib = shape.weights_mib - shape.mtp_mib + head_mib
-    if first <= shape.layers:
-        gpu_mib += head_mib
-    if first > shape.layers + shape.mtp_layers:
-        return Split(0, loaded_mib)
-    gpu_mib += shape.output_mib
-    return Split(gpu_mib + shape.tied_output_mib, loaded_mib - gpu_mib)
+    gpu_mib += head_mib * held[shape.layers] + shape.output_mib * held[-1]
+    return Split(gpu_mib + shape.tied_output_mib * held[-1], shape.weights_mib - shape.mtp_mib + head_mib - gpu_mib)
+
+
+def experts_on_host(shape: ModelShape, demand: Demand) -> Split:
+    """Divided as their layers are."""
+    return _by_layer(shape, demand, shape.per_layer(shape.experts_mib)[: demand.cpu_expert_layers])
 
 
 def kv_cache(shape: ModelShape, demand: Demand) -> Split:
@@ -86,7 +101,7 @@ def recurrent_state(shape: ModelShape, demand: Demand, copies: int = 1) -> Split
     return _by_layer(shape, demand, [mib * demand.slots * copies for mib in shape.per_layer(shape.state_mib)])
 
 
-def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1) -> float:
+def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1, *, of_head: bool = False) -> float:
     """The graph's tensors share one buffer, so its size is that of the widest moment.
 
     The multiples of the model's width are what CUDA launches of b9222 logged beyond the large tensors.
@@ -97,14 +112,34 @@ def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1) -> flo
         mask_bytes, scores_bytes = 2 * cells, 0 if demand.reserves_attention else 4 * cells  # the mask before its cast
     else:
         mask_bytes, scores_bytes = 4 * cells, 4 * cells * shape.heads
+    has_layers, has_attention, has_output = _work_on_device(shape, demand, of_head)
+    copies = PIPELINE_COPIES if _is_pipelined(demand) else 1
+    mask_bytes, scores_bytes = mask_bytes * copies * has_attention, scores_bytes * has_attention
+    inputs = 4 * tokens * shape.width * copies * (copies > 1 and has_layers)
     attention = tokens * (mask_bytes + scores_bytes + 4 * 3 * max(shape.width, shape.heads * shape.head_size))
-    if demand.reserves_attention and demand.on_gpu:
+    if demand.reserves_attention and demand.on_gpu and has_attention:
         attention += _expanded_bytes(shape, demand, cells * _streams(demand))
     feed_forward = tokens * (mask_bytes + 4 * 3 * (shape.ffn_width + shape.width))
     logits = logit_copies * min(demand.outputs or tokens, tokens)
     output = 4 * (logits * shape.vocabulary + tokens * 2 * shape.width)
     output += tokens * mask_bytes if demand.outputs else 0
-    return max(attention, feed_forward, output) / _MIB
+    return (max(attention * has_layers, feed_forward * has_layers, output * has_output) + inputs) / _MIB
+
+
+def _work_on_device(shape: ModelShape, demand: Demand, of_head: bool) -> tuple[bool, bool, bool]:
+    """Whether it computes any layer, any attention, and the output."""
+    if demand.device is None:
+        return True, True, True
+    held = held_shares(shape, demand)
+    if of_head:
+        return bool(held[shape.layers]), bool(held[shape.layers]), bool(held[-1])
+    attends = any(share and keys for share, keys in zip(held, shape.per_layer(shape.key_width), strict=False))
+    return any(held[: shape.layers]), attends, bool(held[-1])
+
+
+def _is_pipelined(demand: Demand) -> bool:
+    is_whole = demand.gpu_layers is None and not (demand.cpu_expert_layers or demand.cpu_ffn_layers)
+    return len(demand.shares) > 1 and is_whole and not demand.splits_tensors
 
 
 def scratch_mib(shape: ModelShape, demand: Demand, filled_tokens: int) -> float:

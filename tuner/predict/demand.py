@@ -1,16 +1,20 @@
 """What a config asks of memory, whichever flags spell it and whichever engine runs it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from tuner.core.records import Knobs
-from tuner.describe import placement
+from tuner.describe import placement, split
 from tuner.describe.command import Command
 from tuner.describe.knobs import DRAFTER, Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.slots import Slots
 from tuner.describe.speculation import chain
 from tuner.predict.speculation import rolls_back
+
+Shares = tuple[tuple[str, float], ...]
+"""Devices in the order in which the server fills them, each with its share. Empty where there is only one."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class DraftContext:
     logit_copies: int = 1
     hidden_rows: int = 0  # of the target's hidden states, which wait for it on the device
     gpu_layers: int | None = None
+    shares: Shares | None = None  # None is the target's
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,11 @@ class Demand:
     swa_full: bool = False
     projector_mib: float = 0
     on_gpu: bool = True
+    shares: Shares = ()
+    splits_tensors: bool = False  # each device has its share of every layer, and not of the layers
+    room: Shares = ()  # every device of the study, with its part of the memory on offer
+    device: str | None = None  # the one of them that is asked about; None is all together
+    unmetered: frozenset[str | None] = frozenset()  # of these only the buffers count, as the engine reports no more
 
 
 def demand_of(
@@ -60,6 +70,7 @@ def demand_of(
     *,
     context_tokens: int | None = None,
     projector_mib: float = 0,
+    room: Mapping[str, float] = {},
 ) -> Demand:
     """`context_tokens` is what a request could use in a launch, for a command that leaves that to the server."""
     engine, dialect, slots = baseline.engine, baseline.engine.dialect, Slots.read(command)
@@ -84,7 +95,7 @@ def demand_of(
         reserves_attention=dialect.attention_buffers == "reserved",
         speculation=frozenset(names),
         spare_states=spare_states,
-        draft=_draft_context(baseline, command, knobs, slots.count),
+        draft=_draft_context(baseline, command, knobs, slots.count, room),
         loads_head=dialect.loads_unused_head or "head_cache" in terms,
         gpu_layers=layers if kind == "layers" else None,
         cpu_expert_layers=layers if kind == "experts" else 0,
@@ -93,10 +104,24 @@ def demand_of(
         swa_full=bool(command.last("--swa-full")),
         projector_mib=0 if command.last("--no-mmproj-offload") else projector_mib,
         on_gpu=not baseline.on_cpu,
+        shares=_shares(command, "--device", room),
+        splits_tensors=knobs.get("split") in ("tensor", "row"),
+        room=tuple(room.items()),
     )
 
 
-def _draft_context(baseline: Baseline, command: Command, knobs: Knobs, slots: int) -> DraftContext | None:
+def _shares(command: Command, flag: str, room: Mapping[str, float]) -> Shares:
+    """Unless it is told otherwise, the server divides tensors evenly, and layers by free memory."""
+    names = split.holders(command, list(room), flag) if room else []
+    weights = (split.given_shares(command) + [0] * len(names))[: len(names)]
+    if not any(weights):
+        weights = [1 if command.value("--split-mode") == "tensor" else room.get(name, 1) for name in names]
+    return tuple((name, weight / sum(weights)) for name, weight in zip(names, weights, strict=True))
+
+
+def _draft_context(
+    baseline: Baseline, command: Command, knobs: Knobs, slots: int, room: Mapping[str, float]
+) -> DraftContext | None:
     engine, dialect, types = baseline.engine, baseline.engine.dialect, baseline.active(knobs["speculation"])
     terms = {term for one in types for term in one.memory}
     from_file, is_head = "drafter_weights" in terms and bool(command.last(DRAFTER)), "head_cache" in terms
@@ -119,4 +144,7 @@ def _draft_context(baseline: Baseline, command: Command, knobs: Knobs, slots: in
         logit_copies=1 + samples,
         hidden_rows=int(knobs.get("batch", 2048)) if "hidden_states" in terms else 0,
         gpu_layers=int(layers) if from_file and layers.isdigit() else None,
+        shares=_shares(command, split.DRAFT_DEVICE, room)
+        if from_file and split.named(command, split.DRAFT_DEVICE)
+        else None,
     )

@@ -1,22 +1,27 @@
 """What fits the card: the memory model applied to configs, and corrected by every launch."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
-from tuner.core.history import Trial
-from tuner.core.records import Config, Knobs, Outcome, Value
+from tuner.core.history import Launch, Trial
+from tuner.core.records import Card, Config, Knobs, Outcome, Value
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.space_file import LARGEST, OWN
+from tuner.describe.space_file import BALANCED, LARGEST, OWN
+from tuner.describe.split import FREE
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.demand import Demand, demand_of
 from tuner.predict.memory import Estimate, MemoryModel, Observation
 
 SOLVED_SHARE = 0.98  # of the limit: what a solved context or placement aims at, given the model's error
 SOLVED_HOST_SHARE = 0.5
+TENSOR_PARTS, CACHE_STEPS = 20, 128
 DOUBTFUL_OVERSHOOT = 1.05  # up to here a launch decides, not the estimate
 # A config that asks at least as much of each of these as one that ran out of memory is not launched.
-GROWING_KNOBS = ("context", "ubatch", "draft_max")
+GROWING_KNOBS = ("context", "ubatch", "draft_max", "expert_cache")
+PLACING_KNOBS = ("speculation", "kv_type", "placement", "split", "shares", "draft_device")
 
 
 class Fit:
@@ -27,10 +32,20 @@ class Fit:
         drafter: ModelShape | None,
         limit_mib: float,
         *,
+        card: Card | None = None,
+        by_device_mib: Mapping[str, float] = {},
         projector_mib: float = 0,
         shares_memory: bool = False,
     ) -> None:
-        """`shares_memory` says that the limit is the whole of a host's memory, which is not the server's alone."""
+        """`shares_memory` says that the limit is the whole of a host's memory, which is not the server's alone.
+
+        `limit_mib` is for all devices of the card together. Unless `by_device_mib` divides it, their sizes do.
+        """
+        devices = card.devices if card else ()
+        offered = {one.name: max(by_device_mib.get(one.name, one.total_mib), 1) for one in devices if len(devices) > 1}
+        self._room = {name: mib / sum(offered.values()) for name, mib in offered.items()}
+        self._unmetered = frozenset(one.name if self._room else None for one in devices if not one.is_metered)
+        self._refused: list[Knobs] = []
         self.limit_mib = limit_mib
         self.model = MemoryModel(target, drafter)
         self._baseline = baseline
@@ -46,32 +61,45 @@ class Fit:
         seen = self.observations(trials)
         self.model = self.model.corrected([*earlier, *seen])
         self._failed = [trial.config for trial in trials if trial.outcome == Outcome.OUT_OF_MEMORY]
-        known_to_fit = max((self.model.estimate(one.demand).device_mib for one in seen), default=0)
-        too_much = [self.estimate(config).device_mib for config in self._failed if self._is_known(config)]
+        self._refused = [trial.config.knobs for trial in trials if _is_refused_split(trial, trials)]
+        known_to_fit = max(
+            (self.model.estimate(replace(one.demand, device=None)).needed_mib for one in seen), default=0
+        )
+        too_much = [self.estimate(config).needed_mib for config in self._failed if self._is_known(config)]
         self._ceiling_mib = min([self.limit_mib, *(mib for mib in too_much if mib > known_to_fit)])
 
     def observations(self, trials: Sequence[Trial]) -> list[Observation]:
         return [
             Observation(
-                self.demand(trial.config, launch.context_tokens),
-                launch.peak_memory_mib,
+                replace(self.demand(trial.config, launch.context_tokens), device=device),
+                peak_mib,
                 max(one.reply.prompt_tokens + one.reply.cached_tokens for one in launch.samples),
             )
             for trial in trials
             if (launch := trial.launch) and launch.samples and trial.outcome in (Outcome.OK, Outcome.BEATEN)
             if trial.config.knobs.get("placement") not in ("fit", OWN)
+            for device, peak_mib in self._peaks_mib(launch)
         ]
+
+    def _peaks_mib(self, launch: Launch) -> list[tuple[str | None, float]]:
+        """None stands for the only device. A launch on other devices than these says nothing about them."""
+        peaks = launch.peak_memory_by_device_mib
+        if self._room:
+            return list(peaks.items()) if peaks.keys() == self._room.keys() else []
+        return [(None, launch.peak_memory_mib)] if len(peaks) < 2 else []
 
     def demand(self, config: Config, context_tokens: int | None = None) -> Demand:
         command, target = self._split(config.argv), self.model.target
-        return demand_of(
+        demand = demand_of(
             self._baseline,
             command,
             config.knobs,
             target,
             context_tokens=context_tokens,
             projector_mib=self._projector_mib,
+            room=self._room,
         )
+        return replace(demand, unmetered=self._unmetered) if self._unmetered else demand
 
     def estimate(self, config: Config) -> Estimate:
         return self.model.estimate(self.demand(config))
@@ -80,22 +108,29 @@ class Fit:
     def larger_than_card(self) -> bool:
         """Whether the model, without speculation and at a small context, does not fit the card whole."""
         whole = self._baseline.render({"speculation": "none", "placement": "gpu", "context": 4096})
-        return not self._baseline.on_cpu and self.estimate(whole).device_mib > self.limit_mib
+        if self._room:
+            whole = self._balanced({**whole.knobs, "split": "layer"})
+        return not self._baseline.on_cpu and self.estimate(whole).needed_mib > self.limit_mib
 
     def cannot_fit(self, config: Config) -> str:
         """Why a launch would certainly run out of memory, or nothing."""
         floor_mib = self.estimate(config).floor_mib
-        if self._is_known(config) and floor_mib > self.limit_mib:
-            return f"Not launched: weights and cache need {floor_mib:,.0f} MiB, and {self.limit_mib:,.0f} are on offer."
-        return ""
+        if not self._is_known(config) or floor_mib <= self.limit_mib:
+            return ""
+        floors = {name: self.model.estimate(replace(self.demand(config), device=name)).floor_mib for name in self._room}
+        name = max(floors, key=lambda name: floors[name] / self._room[name], default="")
+        need, offer = floors.get(name, floor_mib), self.limit_mib * self._room.get(name, 1)
+        where = f" on {name}" if name else ""
+        return f"Not launched: weights and cache need {need:,.0f} MiB{where}, and {offer:,.0f} are on offer."
 
     def should_fit(self, config: Config) -> bool:
-        is_over = self._is_known(config) and self.estimate(config).device_mib >= self._ceiling_mib
+        is_over = self._is_known(config) and self.estimate(config).needed_mib >= self._ceiling_mib
         return not is_over and not self.is_hopeless(config)
 
     def is_hopeless(self, config: Config) -> bool:
-        far_over = self._is_known(config) and self.estimate(config).device_mib > DOUBTFUL_OVERSHOOT * self.limit_mib
-        return far_over or any(_asks_as_much(config.knobs, failed.knobs) for failed in self._failed)
+        far_over = self._is_known(config) and self.estimate(config).needed_mib > DOUBTFUL_OVERSHOOT * self.limit_mib
+        is_refused = any(config.knobs["split"] == knobs["split"] for knobs in self._refused)
+        return far_over or is_refused or any(_asks_as_much(config.knobs, failed.knobs) for failed in self._failed)
 
     def largest_context(self, config: Config) -> int:
         demand = self.demand(config)
@@ -105,16 +140,48 @@ class Fit:
     def solve(self, candidate: Knobs, own: Mapping[str, Value]) -> Config:
         """The config for a point of the space, whose context and placement may be `own` or left to be solved for."""
         knobs = {**own, **{knob: value for knob, value in candidate.items() if value != OWN}}
-        render = self._render
+        render = self._balanced if knobs.get("shares") == BALANCED else self._render
+        wants_cache = knobs.get("expert_cache") == LARGEST
+        if wants_cache:
+            knobs["expert_cache"] = 0
         wants_largest = knobs.get("context") == LARGEST
         if wants_largest:
             knobs["context"] = own["context"]
         kind = knobs.get("placement")
-        if kind in ("experts", "ffn", "layers"):
+        if wants_cache and kind == "experts":  # the cache takes the memory that whole layers would have had
+            knobs["placement"] = f"experts:{self.model.target.layers}"
+        elif kind in ("experts", "ffn", "layers"):
             knobs["placement"] = self._placement(str(kind), self.demand(render(knobs | {"placement": "gpu"})))
+        if wants_cache:
+            knobs["expert_cache"] = self._largest_cache_mib(render(knobs))
         if wants_largest and kind not in ("fit", OWN):
             knobs["context"] = self.largest_context(render(knobs)) or own["context"]
         return render(knobs)
+
+    def _balanced(self, knobs: Knobs) -> Config:
+        """With the shares that fill the devices alike."""
+        config = self._render({**knobs, "shares": FREE})
+        demand = self.demand(config)
+        if len(demand.shares) < 2 or config.knobs["placement"] in ("fit", OWN):  # --fit gives up on given shares
+            return config
+        if demand.splits_tensors:
+            counts = [round(TENSOR_PARTS * self._room[name]) or 1 for name, _ in demand.shares]
+        else:
+            counts = self.model.balanced_layers(demand)
+        balanced = self._render({**knobs, "shares": "/".join(map(str, counts))})
+        return min(config, balanced, key=lambda one: round(self.estimate(one).needed_mib))
+
+    def _largest_cache_mib(self, config: Config) -> int:
+        """In steps, so that each launch's correction does not make a new config of it."""
+        demand = self.demand(config)
+        most_mib = sum(self.model.target.per_layer(self.model.target.experts_mib)[: demand.cpu_expert_layers])
+        sizes = range(0, int(most_mib) + 1, max(int(most_mib) // CACHE_STEPS, 1))
+        fitting = bisect_left(
+            sizes,
+            True,
+            key=lambda mib: self.model.estimate(replace(demand, expert_cache_mib=mib)).needed_mib > self._aim_mib,
+        )
+        return 0 if demand.splits_tensors else sizes[max(fitting - 1, 0)]
 
     def _render(self, knobs: Knobs) -> Config:
         return self._rendered(tuple(knobs.items()))
@@ -138,6 +205,14 @@ class Fit:
         return config.knobs.get("placement") not in ("fit", OWN) and "context" in config.knobs and not on_host
 
 
+def _is_refused_split(trial: Trial, trials: Sequence[Trial]) -> bool:
+    """Not every architecture and backend can split tensors, and only a launch tells."""
+    split = trial.config.knobs.get("split")
+    alike = [one.outcome for one in trials if one.config.knobs.get("split") == split]
+    has_failed = trial.outcome not in (Outcome.OK, Outcome.BEATEN, Outcome.OUT_OF_MEMORY)
+    return split in ("tensor", "row") and has_failed and Outcome.OK not in alike
+
+
 def _asks_as_much(knobs: Knobs, failed: Knobs) -> bool:
-    same = all(knobs.get(knob) == failed.get(knob) for knob in ("speculation", "kv_type", "placement"))
+    same = all(knobs.get(knob) == failed.get(knob) for knob in PLACING_KNOBS)
     return same and all(int(knobs.get(knob, 0)) >= int(failed.get(knob, 0)) for knob in GROWING_KNOBS)

@@ -29,6 +29,7 @@ from tuner.predict.work import Work
 # Standard deviations of logarithms. First, how far a knob may move each time, by name or else by what it affects.
 _DECODE_DOUBTS = {"kv_type": 0.06, "threads": 0.3, "placement": 0.5, "decode": 0.1, "load": 0.03, "memory": 0.005}
 _PREFILL_DOUBTS = {"threads": 0.3, "placement": 0.5, "batch": 0, "ubatch": 0, "prefill": 0.1, "cache": 0.3, "load": 0.1}
+_DECODE_DOUBTS |= {"split": 0.2, "expert_cache": 0.4}  # owners report 68% from a tensor split, and 32% from the cache
 _DRAFTER_PREFILL_DOUBT = 0.1
 _RUN_DOUBT = 0.5
 # On an H100, the text alone moved a launch of 1,000 tokens by 6% when 40% of them were accepted drafts.

@@ -30,7 +30,7 @@ CHANGE_COST = 0.003  # for each knob that differs from the user's, so that a tie
 FRONT_SHARE = 1 / 4  # of the trials, while gains are still expected
 NEW_CONTEXT = 1.3  # the largest context moves by less with the depth of the draft
 MAX_CACHE_TYPES = 3
-GIVING_WAY = ("kv_type", "placement", "context", "ubatch")  # for a config to fit, the last one first
+GIVING_WAY = ("kv_type", "placement", "split", "context", "shares", "ubatch")  # for a config to fit, the last one first
 
 
 @dataclass(frozen=True)
@@ -226,7 +226,9 @@ def _at_each_context(problem: Problem, goal: Goal, point: Point, kv_type: str) -
     point = point | {"kv_type": kv_type} if "kv_type" in point else point
     contexts = problem.space.choices.values["context"] if "context" in point else ()
     for moved in [point | {"context": context} for context in contexts] or [point]:
-        row = _candidate(problem, replace(goal, context_tokens=1, kv_type=kv_type), moved, ["placement", "ubatch"])
+        row = _candidate(
+            problem, replace(goal, context_tokens=1, kv_type=kv_type), moved, ["placement", "split", "shares", "ubatch"]
+        )
         if row.fits and row.config.knobs["kv_type"] == kv_type:
             yield row
 

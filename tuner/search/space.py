@@ -77,6 +77,8 @@ class SearchSpace:
             if knob == "context" and wanted != LARGEST:
                 ours, theirs = (self.context_tokens if one == OWN else one for one in (value, wanted))
                 return math.inf if ours == LARGEST else abs(int(ours) - int(theirs))
+            if knob == "expert_cache" and value == LARGEST:
+                return 0 if wanted else math.inf
             if knob == "placement":
                 is_own = value == OWN and wanted == self.baseline.config.knobs.get(knob)
                 return 0 if is_own else 1 if value == placement.parse(wanted)[0] else 2

@@ -61,7 +61,7 @@ class Worker:
         self._store = store
         self._queue = Queue(store.database)
         self._offers = offers
-        self._overrides = {**overrides, "gpu": "cpu" if self._card.is_cpu else self._card.uuid}
+        self._overrides = {**overrides, "gpu": self._card.address}
         self._consent = consent
         self._say = say
         self._lease_s = lease_s

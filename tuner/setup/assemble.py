@@ -55,7 +55,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, *, on_hub: b
     command = with_files(Command((*given.flags, *start)), engine, model, drafter)
     if unresolved := [word for word in deployment.unresolved if any(word in value for value in command.argv)]:
         raise BadInput(f"The command uses {unresolved[0]}, whose value is not known.", "Write the value in its place.")
-    command = translate(command, engine, drafter_shape)
+    command = devices.on_own_devices(translate(command, engine, drafter_shape), card, settings, engine)
     drafter_path = (drafter.path or drafter.text) if drafter else None
     build = build_of(launcher.identity()) if launcher else ""
     base = Baseline(
@@ -65,6 +65,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, *, on_hub: b
         drafter_path,
         card.is_cpu,
         build=build,
+        devices=tuple(device.name for device in card.devices),
         target_shape=target,
         drafter_shape=drafter_shape,
         searched_flags=tuple(inputs.space_file.flags),
@@ -80,8 +81,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, *, on_hub: b
     is_local = isinstance(launcher, ProcessLauncher)
     env = {name: value for name, value in engine_variables(deployment.env).items() if name != devices.VISIBLE}
     dropped = {flag.name for flag in whole.flags} - {flag.name for flag in given.flags}
-    if devices.spans_cards(whole, deployment):
-        notes.append(f"Your command spans several GPUs, but it is measured on one {card.name} alone.")
+    notes += devices.device_notes(whole, deployment, card)
     return Setup(
         settings=settings.model_copy(update={"directory": deployment.cwd or Path.cwd() if is_local else None}),
         card=card,

@@ -78,7 +78,9 @@ def local_program(settings: Settings, deployment: Deployment, card: Card) -> Seq
             return deployment.program
         if shutil.which(PROGRAM):
             return (PROGRAM,)
-    suited = (one for one in installed_engines() if one.cuda != card.is_cpu and build in (None, one.build))
+    suited = (
+        one for one in installed_engines() if one.cuda == ("CUDA" in card.backends) and build in (None, one.build)
+    )
     return next(((str(one.binary),) for one in suited), None)
 
 
@@ -116,8 +118,9 @@ def local_launcher(settings: Settings, deployment: Deployment, card: Card) -> tu
         raise CannotRun(f"No {dialect.name} server was found.", "Give yours with --binary or --image.")
     build = _named_build(settings)
     which = f"llama.cpp build {build}" if build else "the newest llama.cpp build"
-    what = f"{which} for {'the CPU' if card.is_cpu else 'CUDA'} from conda-forge"
-    return None, [(what, lambda: install_engine(build, cuda=not card.is_cpu))]
+    cuda = "CUDA" in card.backends
+    what = f"{which} {'for CUDA' if cuda else 'for the CPU' if card.is_cpu else 'without CUDA'} from conda-forge"
+    return None, [(what, lambda: install_engine(build, cuda=cuda))]
 
 
 def _named_build(settings: Settings) -> str | None:

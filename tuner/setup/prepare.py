@@ -14,16 +14,16 @@ from tuner.describe.translate import NoCounterpart
 from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Launcher
 from tuner.machine.pause import paused, restore_paused
-from tuner.machine.profiles import find_profile, profile_of
+from tuner.machine.profiles import profile_of
 from tuner.machine.select import hold, select_gpu
 from tuner.measure.clock import Clock
 from tuner.measure.conditions import named
 from tuner.measure.live_testbed import LiveTestbed
 from tuner.setup import engines
 from tuner.setup.assemble import assemble, model_shape
-from tuner.setup.devices import CPU
 from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs, read_inputs
+from tuner.setup.listed_devices import find_gpu, profiled_card
 from tuner.setup.machine import Machine
 from tuner.setup.model_files import missing_files, model_files
 from tuner.setup.naming import continued
@@ -50,7 +50,7 @@ def with_preset(settings: Settings) -> Settings:
 def card_preset(settings: Settings) -> str | None:
     if settings.command or settings.source or settings.model or settings.replay:
         return None
-    profile = profile_of(planned_card(settings.gpu))
+    profile = profile_of(planned_card(settings, Deployment()))
     return default_preset(profile.key if profile else None)
 
 
@@ -68,13 +68,13 @@ def preset_notice(settings: Settings) -> str:
     )
 
 
-def planned_card(wanted: str | None, machine: Machine | None = None) -> Card:
+def planned_card(settings: Settings, deployment: Deployment) -> Card:
     """The attached card, or else the profile of one that is not here."""
     try:
-        return (machine or ThisMachine()).select_gpu(wanted).card
+        return (settings.machine.select_gpu(settings.gpu) if settings.machine else find_gpu(settings, deployment)).card
     except CannotRun as error:
-        if profile := find_profile(wanted or ""):
-            return Card(profile.names[0], profile.total_mib)
+        if card := profiled_card(settings.gpu):
+            return card
         elsewhere = "For --plan and init, --gpu may name a card of another machine, such as 4090."
         raise CannotRun(error.cause, f"{error.remedy} {elsewhere}") from error
 
@@ -103,7 +103,7 @@ def _with_exported_flags(deployment: Deployment) -> Deployment:
 def plan_setup(settings: Settings) -> tuple[Setup, bool]:
     """A setup from what is at hand, with nothing downloaded or launched, and whether its card is attached."""
     inputs = read_inputs(settings, read_source(settings))
-    card = planned_card(inputs.settings.gpu, settings.machine)
+    card = planned_card(inputs.settings, inputs.deployment)
     launcher = None
     if not inputs.in_cluster:
         with suppress(CannotRun):
@@ -112,7 +112,7 @@ def plan_setup(settings: Settings) -> tuple[Setup, bool]:
     setup = assemble(inputs, card, launcher, on_hub=not settings.preset)  # a preset carries its files' shapes
     with suppress(StorageUnusable), closing(Store(settings.storage, as_found=True)) as store:
         setup = continued(setup, store)
-    return setup, card.is_cpu or card.uuid is not None
+    return setup, card.is_attached
 
 
 @contextmanager
@@ -132,7 +132,7 @@ def prepared(
     `beside` is the card of an enclosing block, on which this one runs another command or engine.
     """
     if beside:
-        settings = settings.model_copy(update={"pause": None, "gpu": CPU if beside.is_cpu else beside.uuid})
+        settings = settings.model_copy(update={"pause": None, "gpu": beside.address})
     inputs = read_inputs(settings, deployment or read_source(settings))
     machine = settings.machine or ThisMachine()
     checks = []
@@ -144,11 +144,11 @@ def prepared(
 
         for restored in restore_paused():
             say(f"Restored {restored}, which a killed tuner had paused.")
-        launcher, find_gpu = _pods(inputs, pause) if inputs.in_cluster else _here(inputs, consent, machine)
+        launcher, found_gpu = _pods(inputs, pause) if inputs.in_cluster else _here(inputs, consent)
         stack.enter_context(closing(launcher))
         for orphan in launcher.remove_orphans():
             say(f"Stopped {orphan}, which a killed tuner had left running.")
-        gpu = find_gpu()
+        gpu = found_gpu()
         inputs = probed(inputs, launcher, gpu.card)
         if not inputs.in_cluster:
             _fetch(missing_files(inputs.settings, inputs.deployment), consent)
@@ -181,22 +181,28 @@ def prepared(
         yield setup if beside else replace(setup, notes=(*setup.notes, *_tenant_notes(testbed))), testbed
 
 
-def _here(inputs: Inputs, consent: Consent, machine: Machine) -> tuple[Launcher, Callable[[], Gpu]]:
+def _here(inputs: Inputs, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
     """Where the engine has to be fetched, the models' downloads are agreed to with it."""
     settings, deployment = inputs.settings, inputs.deployment
     if not (deployment.program or deployment.image):  # with no command, no config.ini is looked to for the model
         model_files(settings, deployment)
-    gpu = machine.select_gpu(settings.gpu)
-    launcher, downloads = engines.local_launcher(settings, deployment, gpu.card)
-    if launcher is None:
-        if engines.launcher_kind(settings, deployment) == "process":
-            for file in model_files(settings, deployment):
-                if file and file.path:
-                    model_shape(file, None, deployment, None)  # a bad model is refused before the engine's download
-        _fetch([*downloads, *missing_files(settings, deployment)], consent)
-        launcher = engines.local_launcher(settings, deployment, gpu.card)[0]
-    assert launcher is not None
-    return launcher, lambda: gpu
+
+    def launcher_for(card: Card) -> Launcher:
+        launcher, downloads = engines.local_launcher(settings, deployment, card)
+        if launcher is None:
+            if engines.launcher_kind(settings, deployment) == "process":
+                for file in model_files(settings, deployment):
+                    if file and file.path:
+                        model_shape(file, None, deployment, None)  # a bad model is refused before the engine's download
+            _fetch([*downloads, *missing_files(settings, deployment)], consent)
+            launcher = engines.local_launcher(settings, deployment, card)[0]
+        assert launcher is not None
+        return launcher
+
+    gpu = (
+        settings.machine.select_gpu(settings.gpu) if settings.machine else find_gpu(settings, deployment, launcher_for)
+    )
+    return launcher_for(gpu.card), lambda: gpu
 
 
 def _fetch(downloads: Sequence[engines.Download], consent: Consent) -> None:

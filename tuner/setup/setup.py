@@ -76,12 +76,14 @@ class Setup:
     def load(self) -> Load:
         return chosen_load(self.settings, self.workload, self.baseline.command)
 
-    def fit(self, limit_mib: float) -> Fit:
+    def fit(self, limit_mib: float, by_device_mib: Mapping[str, float] = {}) -> Fit:
         return Fit(
             self.baseline,
             self.target,
             self.drafter,
             limit_mib,
+            card=self.card,
+            by_device_mib=by_device_mib,
             projector_mib=self.projector_mib,
             shares_memory=self.card.is_cpu and not self.settings.vram_limit,
         )

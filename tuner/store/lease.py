@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -147,8 +147,9 @@ class Lease:
     @contextmanager
     def holding_card(self, *, wait_s: float = 0) -> Iterator[bool]:
         """Containers on one machine share no lock file, but they see the same UUID."""
-        with self.holding("card", self.card.uuid or self.name, wait_s=wait_s) as is_held:
-            yield is_held
+        with ExitStack() as held:
+            keys = sorted(self.card.uuids) or [self.name]
+            yield all(held.enter_context(self.holding("card", key, wait_s=wait_s)) for key in keys)
 
     def _renew(self, connection: sa.Connection) -> bool:
         asked_at = time.monotonic()
@@ -170,7 +171,7 @@ def _at(scope: str, key: str) -> sa.ColumnElement[bool]:
 @contextmanager
 def card_claimed(database: Database, card: Card, wait_s: float = 0) -> Iterator[None]:
     """Containers share a database and no lock file."""
-    if database.is_sqlite or card.uuid is None:
+    if database.is_sqlite or not card.uuids:
         yield
         return
     with Lease(database, card) as lease, lease.holding_card(wait_s=wait_s) as has_card:

@@ -1,5 +1,6 @@
 """What a study would search, what should fit, and how long it should take. All of it is prediction."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import TunerError
@@ -7,6 +8,8 @@ from tuner.core.records import Knobs
 from tuner.describe.engine import is_plain_model
 from tuner.describe.knobs import chain
 from tuner.describe.space import Space
+from tuner.describe.space_file import BALANCED
+from tuner.machine.group import UNREPORTED_MIB
 from tuner.machine.host import HostGpu
 from tuner.machine.hub import with_shapes
 from tuner.machine.hub_names import MODEL
@@ -29,6 +32,7 @@ class Footprint:
     memory_mib: float  # at the wanted context
     fits: bool
     largest_context_tokens: int
+    memory_by_device_mib: Mapping[str, float]  # where there are several
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ def make_plan(setup: Setup, attached: bool) -> Plan:
     settings = setup.settings
     if attached and (overrun := prompt_cache_overrun(setup.baseline.config, HostGpu().card.total_mib)):
         setup = replace(setup, notes=(*setup.notes, overrun))
-    limit_mib = min(setup.card.total_mib - settings.headroom_mib, settings.vram_limit or setup.card.total_mib)
+    kept_mib = settings.headroom_mib * len(setup.card.members) + UNREPORTED_MIB * len(setup.card.unmetered)
+    limit_mib = min(setup.card.total_mib - kept_mib, settings.vram_limit or setup.card.total_mib)
     space = setup.problem(setup.fit(limit_mib), Trials(setup.baseline.config)).space
     load_s = START_S + setup.target.weights_mib / LOAD_MIB_PER_S
     launch_s = load_s + launch_allowance_s(settings, load_s)
@@ -129,10 +134,11 @@ def _quantisations(setup: Setup, space: SearchSpace) -> tuple[tuple[Quantisation
 
 
 def _footprint(fit: Fit, point: Knobs, context_tokens: int) -> Footprint:
-    config = fit.solve(point, {"context": context_tokens})
-    memory_mib = fit.estimate(config).device_mib
+    config = fit.solve({**point, "shares": BALANCED}, {"context": context_tokens})
+    estimate = fit.estimate(config)
+    memory_mib = estimate.device_mib
     # The largest is solved with a margin to spare, and so can fall short of a context that just fits.
-    wanted_tokens = min(context_tokens, fit.model.target.trained_context) if memory_mib <= fit.limit_mib else 0
+    wanted_tokens = min(context_tokens, fit.model.target.trained_context) if estimate.needed_mib <= fit.limit_mib else 0
     largest_tokens = max(fit.largest_context(config), wanted_tokens)
     return Footprint(
         speculation=str(config.knobs["speculation"]),
@@ -141,4 +147,5 @@ def _footprint(fit: Fit, point: Knobs, context_tokens: int) -> Footprint:
         memory_mib=memory_mib,
         fits=largest_tokens >= context_tokens,
         largest_context_tokens=largest_tokens,
+        memory_by_device_mib=estimate.by_device_mib,
     )

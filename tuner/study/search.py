@@ -54,7 +54,7 @@ class Search:
         self.prompts = setup.prompts(Sizing(**study.sizing)) if study.sizing else None
         self._dashboard = dashboard
         self._watcher = watcher
-        self._fit = setup.fit(runner.testbed.limit_mib)
+        self._fit = setup.fit(runner.testbed.limit_mib, runner.testbed.limits_mib)
         self._related = related_launches(store, setup, study)
         self._has_timed_baseline = False
         self._baseline_fault = "It does not fit."
@@ -163,7 +163,7 @@ class Search:
     def _answer(self, session: Session) -> None:
         """A trial that is far slower than the user's command is cut short."""
         if session.server.startup.not_in_effect == NO_GPU:
-            raise CannotRun(NO_GPU, "Give a CUDA build with --binary or --image, or use --gpu cpu.")
+            raise CannotRun(NO_GPU, "Give a build for your GPU with --binary or --image, or use --gpu cpu.")
         prompts, baseline = self._sized(session), self.history.baselines.get(self.run_id)
         limit_s = None
         if baseline and session.config != self.problem().space.without_speculation:

@@ -12,7 +12,7 @@ from tests.support.made_up_study import BEST, CARD, LONG
 from tuner import api
 from tuner.core.errors import BadInput
 from tuner.core.paths import shipped
-from tuner.core.records import Card
+from tuner.core.records import Card, Device
 from tuner.deployments import Deployment, read_command, read_deployment
 from tuner.study.conclusion import Verdict
 
@@ -92,6 +92,27 @@ def test_a_study_on_the_cpu_asks_for_no_gpu(made_up, render):
     spec = pod(render(api.export(result, "helm")))
     assert "nodeSelector" not in spec and not spec["containers"][0]["resources"]
     assert "nvidia" not in api.export(result, "compose")
+
+
+@pytest.mark.parametrize(
+    ("names", "uuid", "count", "files"),
+    [
+        (["CUDA0", "CUDA1"], "GPU-a,GPU-b", 2, []),
+        (["CUDA1", "CUDA2"], None, 3, []),
+        (["ROCm0", "ROCm1"], None, 0, ["/dev/dri", "/dev/kfd"]),
+        (["Vulkan0"], None, 0, ["/dev/dri"]),
+    ],
+)
+def test_a_container_asks_for_all_the_devices_of_its_study(names, uuid, count, files, made_up, render):
+    card = Card("Several", 48000, uuid, devices=tuple(Device(name, "A card", 24000) for name in names))
+    result = made_up(card=card, image=IMAGE)
+    service = YAML(typ="safe").load(api.export(result, "compose"))["services"]["llama-server"]
+    assert service.get("devices", []) == [f"{file}:{file}" for file in files]
+    assert (f"count: {count}" in api.export(result, "compose")) == ("deploy" in service) == bool(count)
+    options = f"--gpus {count}" if count else " ".join(f"--device {file}" for file in files)
+    assert options in api.export(result, "command")
+    resources = pod(render(api.export(result, "helm")))["containers"][0]["resources"]
+    assert (resources or {}).get("limits", {}).get("nvidia.com/gpu", 0) == count
 
 
 def test_probes_follow_the_servers_prefix_and_certificate(render):

@@ -39,7 +39,8 @@ def _process(exported: Exported) -> str:
 def _docker_run(exported: Exported) -> str:
     container = container_for(exported)
     words = ["docker", "run", "--rm", "-p", f"127.0.0.1:{PORT}:{PORT}"]
-    words += [] if exported.on_cpu else ["--gpus", str(exported.gpu_count)]
+    words += ["--gpus", str(exported.gpu_count)] if exported.gpu_count else []
+    words += [word for node in exported.device_files for word in ("--device", node)]
     words += ["-w", container.directory] if container.directory else []
     words += [word for target, source in container.mounts.items() for word in ("-v", f"{source}:{target}:ro")]
     words += [word for variable in exported.variables for word in ("-e", variable)]

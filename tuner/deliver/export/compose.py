@@ -20,7 +20,8 @@ def render(exported: Exported) -> str:
         "working_dir": _literal(container.directory),
         "ports": [f"127.0.0.1:{PORT}:{PORT}"],
         "volumes": [_literal(f"{source}:{target}:ro") for target, source in container.mounts.items()],
-        "deploy": None if exported.on_cpu else {"resources": {"reservations": {"devices": [device]}}},
+        "devices": [f"{node}:{node}" for node in exported.device_files],
+        "deploy": exported.gpu_count and {"resources": {"reservations": {"devices": [device]}}},
         "restart": "unless-stopped",
     }
     document: dict[str, object] = {"services": {"llama-server": {key: one for key, one in service.items() if one}}}

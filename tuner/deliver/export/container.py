@@ -9,6 +9,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from tuner.deliver.export.exported import Exported
 
 UPSTREAM_IMAGE = "ghcr.io/ggml-org/llama.cpp:server"
+TAGS = {"CUDA": "-cuda", "ROCm": "-rocm", "Vulkan": "-vulkan", "SYCL": "-intel"}
 PORT = 8080
 ADDRESS = ("--host", "0.0.0.0", "--port", str(PORT))
 
@@ -36,12 +37,15 @@ def container_for(exported: Exported) -> Container:
             mounts[_mounted(path)] = _mounted(path)
     if exported.written_files:
         notes.append(f"The server writes to {', '.join(exported.written_files)}. Give it a writable mount there.")
+    if "MTL" in exported.card.backends:
+        notes.append("A container cannot use Metal. Run this config as a process.")
     if exported.image is None:
         notes.append("No image was measured. Set one of the same engine and build: flags and speed vary with both.")
     elif mounts != exported.mounts:
         notes.append("The mounts assume that the files have the same paths on the host. Check them.")
     return Container(
-        image=exported.image or UPSTREAM_IMAGE + ("" if exported.on_cpu else "-cuda"),
+        image=exported.image
+        or UPSTREAM_IMAGE + next((tag for name, tag in TAGS.items() if name in exported.card.backends), ""),
         entrypoint=exported.program if exported.image else (),
         directory=directory,
         mounts=mounts,

@@ -7,11 +7,13 @@ from functools import cached_property
 from pathlib import PureWindowsPath
 
 from tuner.core.errors import BadInput
+from tuner.core.records import Card
 from tuner.deployments import read_command
 from tuner.deployments.secrets import engine_variables, secret_flags
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.flags import known_flags
+from tuner.machine.launchers.local import device_files
 from tuner.study.result import Result, Row
 
 _ADAPTERS = ("--lora", "--control-vector")  # each takes a list, and in its -scaled form a list of FILE:SCALE
@@ -60,12 +62,18 @@ class Exported:
         return list(dict.fromkeys(filter(None, paths)))
 
     @property
-    def on_cpu(self) -> bool:
-        return self.measured is not None and self.measured.result.run.card.is_cpu
+    def card(self) -> Card:
+        return self.measured.result.run.card if self.measured else Card("", 0)
 
     @property
     def gpu_count(self) -> int:
-        return 0 if self.on_cpu else max(len(self.measured.row.config.devices), 1) if self.measured else 1
+        """Of NVIDIA cards: all that the trials saw, since a config names a card by its place among them."""
+        places = [int(one.name.removeprefix("CUDA")) + 1 for one in self.card.members if one.backend == "CUDA"]
+        return len(self.card.uuids) if self.card.uuid else max([len(self.card.uuids), *places])
+
+    @property
+    def device_files(self) -> list[str]:
+        return device_files(self.card)
 
     @property
     def variables(self) -> list[str]:

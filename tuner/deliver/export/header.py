@@ -31,6 +31,8 @@ def _measured(measured: MeasuredRow) -> list[str]:
         f"{'Replayed' if result.run.info.replay else 'Measured'} {wording.when(result.run.started_at)} "
         f"with {row.engine}.",
     ]
+    if devices := result.run.card.devices:
+        lines.append(f"Its devices: {', '.join(f'{device.name} ({device.description})' for device in devices)}.")
     if not row.confirmed:
         return [*lines, "This config ran once in the search, and its speed is not confirmed."]
     gain = f"{wording.ratio(row.speedup)} your config, " if row.speedup else ""

@@ -31,6 +31,8 @@ def render(exported: Exported) -> str:
         "healthScheme": command.value("--ssl-cert-file") and "HTTPS",
     }
     notes = [*header(exported, ADDRESS), *container.notes]
+    if exported.device_files:
+        notes.append(f"The pod needs {' and '.join(exported.device_files)}: ask for your device plugin's resource.")
     if needs_key:
         notes.append(f"Give the API key first: kubectl create secret generic {KEY_SECRET} --from-file=api-key=FILE")
     return comments(notes) + quoted_yaml({key: value for key, value in values.items() if value})
@@ -67,6 +69,7 @@ def product_label(card_name: str) -> str:
 
 
 def _node_selector(exported: Exported) -> dict[str, str]:
-    if exported.measured is None or exported.on_cpu:
-        return {}
-    return {PRODUCT_LABEL: product_label(exported.measured.result.run.card.name)}
+    """A node's label names one product."""
+    names = {device.description for device in exported.card.members}
+    is_labelled = exported.measured and exported.gpu_count and len(names) == 1
+    return {PRODUCT_LABEL: product_label(*names)} if is_labelled else {}

@@ -50,8 +50,9 @@ def _fit(result: Result) -> Fit | None:
         engine.split(argv),
         shapes.target.layers,
         on_cpu=card.is_cpu,
+        devices=tuple(device.name for device in card.devices),
         target_shape=shapes.target,
         drafter_shape=shapes.drafter,
     )
     limit_mib = info.limit_mib or card.total_mib
-    return Fit(baseline, shapes.target, shapes.drafter, limit_mib, projector_mib=shapes.projector_mib)
+    return Fit(baseline, shapes.target, shapes.drafter, limit_mib, card=card, projector_mib=shapes.projector_mib)

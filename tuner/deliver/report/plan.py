@@ -9,6 +9,7 @@ from tuner.core.text import many
 from tuner.core.units import duration
 from tuner.deliver.report.document import traffic_document
 from tuner.deliver.report.terminal import print_lines, print_table
+from tuner.deliver.report.wording import by_device
 from tuner.study.plan import Footprint, Plan, Quantisation
 
 
@@ -78,4 +79,5 @@ def _quantisation_rows(quantisations: Sequence[Quantisation]) -> Iterator[tuple[
 
 
 def _memory_cells(one: Footprint) -> tuple[str, str, str]:
-    return f"{one.memory_mib:,.0f}", "yes" if one.fits else "no", f"{one.largest_context_tokens:,}"
+    each = f" ({by_device(one.memory_by_device_mib)})" if one.memory_by_device_mib else ""
+    return f"{one.memory_mib:,.0f}{each}", "yes" if one.fits else "no", f"{one.largest_context_tokens:,}"

@@ -1,7 +1,7 @@
 """A result in words and table cells, the same in every format."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -246,6 +246,18 @@ def unconfirmed_rows(result: Result) -> list[tuple[str, ...]]:
     ]
 
 
+def by_device(memory_mib: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {mib:,.0f}" for name, mib in memory_mib.items())
+
+
+def _device_memory(result: Result) -> str:
+    """What the one figure for memory leaves unsaid."""
+    row, unmetered = result.recommended, result.run.card.unmetered
+    peaks = row.timed_memory_by_device_mib if row else {}
+    each = f" The recommended config's MiB on each device: {by_device(peaks)}." * (len(peaks) > 1)
+    return each + f" Memory on {', '.join(unmetered)} is by the engine's own report." * bool(unmetered)
+
+
 def provenance(result: Result, rows: Sequence[ListedRow]) -> str:
     if result.verdict == Verdict.UNFINISHED:
         source = "Not confirmed: these figures are from one launch each, and the best of them are partly luck."
@@ -257,7 +269,9 @@ def provenance(result: Result, rows: Sequence[ListedRow]) -> str:
         timed = many(result.recommended.figures.replies, "reply", "replies")
         source += f" Speeds rest on {timed} timed, and on {result.counted_replies:,} whose drafts were counted."
     unfilled = " *Not tested with a full context; every peak shown is that on the workload."
-    return f"{source} Intervals are 95%." + unfilled * (not all(is_filled(one.row) for one in rows))
+    return f"{source} Intervals are 95%.{_device_memory(result)}" + unfilled * (
+        not all(is_filled(one.row) for one in rows)
+    )
 
 
 def knob(name: str, speculation: str) -> str:

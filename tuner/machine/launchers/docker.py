@@ -162,7 +162,10 @@ class DockerLauncher(Launcher):
             raise BadInput(f"{self._name} has no entrypoint.", "Give the server's path inside the image with --binary.")
         names = (entry.partition("=")[0] for entry in settings.get("Env") or ())
         variables = {**env, **local.device_env(self._card)}
-        gpu = DeviceRequest(device_ids=[self._card.uuid or "0"], capabilities=[["gpu"]])
+        card = self._card
+        cards = {"device_ids": card.uuids} if card.uuid else {"count": -1}
+        drivers = ["gpu", "compute", "utility", "graphics"] if "Vulkan" in card.backends else ["gpu"]
+        nodes = [Path(node) for node in local.device_files(card) if Path(node).exists()]
         return self._client.containers.create(
             self._image,
             list(argv),
@@ -174,7 +177,11 @@ class DockerLauncher(Launcher):
             + [f"{name}={value}" for name, value in variables.items()],
             mounts=docker_files.read_only_mounts({**self._mounts, **binds}),
             ports={f"{_PORT}/tcp": ("127.0.0.1", 0)},
-            device_requests=[] if self._card.is_cpu else [gpu],
+            device_requests=[DeviceRequest(**cards, capabilities=[drivers])]
+            * bool(card.uuids or "CUDA" in card.backends),
+            devices=[f"{node}:{node}:rw" for node in nodes],
+            # The groups that own them, for an image whose user is not root.
+            group_add=sorted({str(file.stat().st_gid) for node in nodes for file in (node, *node.glob("*"))} - {"0"}),
             mem_limit=self._memory_limit_bytes,
             memswap_limit=self._memory_limit_bytes,  # no swap: past the limit it dies, as it would in a pod
             healthcheck={"test": ["NONE"]},

@@ -26,6 +26,12 @@ def device_env(card: Card) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": card.uuid} if card.uuid else {}
 
 
+def device_files(card: Card) -> list[str]:
+    """What a container needs of the host for backends that no container toolkit serves."""
+    nodes = {"ROCm": ("/dev/kfd", "/dev/dri"), "Vulkan": ("/dev/dri",), "SYCL": ("/dev/dri",)}
+    return sorted({node for device in card.devices if not device.uuid for node in nodes.get(device.backend, ())})
+
+
 def signed_code(code: int) -> int:
     """Shells and containers report death by signal N as 128 + N."""
     return 128 - code if 128 < code < 160 else code
