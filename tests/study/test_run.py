@@ -7,7 +7,7 @@ from tests.support.scripted import ScriptedEngine, when
 from tuner import api
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import Purpose
-from tuner.deliver.report.summary import headline
+from tuner.deliver.report.summary import headline, warnings
 from tuner.machine.gpu import Reading, Tenant
 from tuner.store.store import Store
 
@@ -55,6 +55,12 @@ def test_a_machine_that_slows_after_the_search_still_gets_its_rounds(study):
 
     result = study(trials=2, watcher=slow_down)
     assert (result.verdict, result.recommended.figures.launches) == ("improved", 3)
+
+
+@pytest.mark.parametrize(("mib", "is_warned"), [(64, False), (2**30, True)])
+def test_a_prompt_cache_that_may_outgrow_the_host_is_warned_of(study, mib, is_warned):
+    result = study(flags=f"{FLAGS} --cache-ram {mib}", trials=2)
+    assert any("past the host's memory" in one for one in warnings(result)) == is_warned
 
 
 def test_equal_configs_keep_the_current_one(study):

@@ -28,8 +28,14 @@ def reread(turn: Sample, before: Sample, others: Sequence[Sample], slots: int) -
         return tokens, RereadCause.SLOT_TAKEN  # all that was left is what another prompt shares with it
     if cached or not between:
         return tokens, RereadCause.NO_CHECKPOINT  # its state was there, and could not be wound back far enough
-    is_full = len(between) + sum(_admitted_s(one) < _ended_s(before) < _ended_s(one) for one in others) >= slots
-    return tokens, RereadCause.SLOT_TAKEN if is_full else ""
+    busy = between + [one.reply.prompt_ids for one in others if _admitted_s(one) < _ended_s(before) < _ended_s(one)]
+    conversations = sum(not any(_goes_on(later, prompt) for later in busy) for prompt in busy)
+    return tokens, RereadCause.SLOT_TAKEN if conversations >= slots else ""
+
+
+def _goes_on(later: Sequence[int], prompt: Sequence[int]) -> bool:
+    kept = max(len(prompt) - SLACK_TOKENS, SLACK_TOKENS)
+    return len(later) > len(prompt) and later[:kept] == prompt[:kept]
 
 
 def _admitted_s(sample: Sample) -> float:

@@ -190,7 +190,8 @@ def rereading(samples: Sequence[Sample]) -> Rereading | None:
         return None
     prompt_tokens = sum(one.reply.prompt_tokens + one.reply.cached_tokens for one in samples)
     lost_ms = sum(one.reply.prompt_ms * one.reread_tokens / max(one.reply.prompt_tokens, 1) for one in samples)
-    return Rereading(causes.total() / prompt_tokens, lost_ms / 1000 / len(samples), causes.most_common(1)[0][0])
+    cause = next((cause for cause, _ in causes.most_common() if cause), "")
+    return Rereading(causes.total() / prompt_tokens, lost_ms / 1000 / len(samples), cause)
 
 
 def _clock_shares(launch: Launch) -> dict[int, float]:

@@ -71,7 +71,7 @@ def reprocessed_prefix(samples: Sequence[Sample]) -> str:
     lost = [one for one in turns if one.reread_tokens > max(one.reply.cached_tokens, MIN_REREAD_TOKENS)]
     if 2 * len(lost) <= len(turns):
         return ""
-    cause = mode(one.reread_cause for one in lost)
+    cause = mode([one.reread_cause for one in lost if one.reread_cause] or [""])
     return (
         f"In {len(lost)} of {len(turns)} later turns the server read the session's history again "
         f"({fmean(one.reread_tokens for one in lost):,.0f} tokens a turn){cause and ': '}{cause}. "

@@ -12,6 +12,7 @@ from tuner.deployments import Deployment, read_command, read_deployment
 from tuner.describe.engine import Engine
 from tuner.describe.translate import NoCounterpart
 from tuner.machine.gpu import Gpu
+from tuner.machine.host import HostGpu
 from tuner.machine.launchers.base import Launcher
 from tuner.machine.pause import paused, restore_paused
 from tuner.machine.profiles import profile_of
@@ -166,6 +167,7 @@ def prepared(
             stack.enter_context(card_claimed(store.database, gpu.card, machine.patience_s) if store else nullcontext())
         if not inputs.in_cluster:
             pause(settings.namespace)
+            setup = replace(setup, host_mib=HostGpu().card.total_mib)
         testbed = LiveTestbed(
             launcher,
             gpu,

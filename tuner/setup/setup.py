@@ -25,6 +25,8 @@ from tuner.measure.runner import Session
 from tuner.predict.fit import Fit
 from tuner.predict.performance import PerformanceModel
 from tuner.prove.goal import Goal
+from tuner.prove.prompt_cache import prompt_cache_overrun
+from tuner.prove.proof import Proof
 from tuner.search.problem import NOTHING_RELATED, Problem, Related
 from tuner.search.space import SearchSpace
 from tuner.search.trials import Trials
@@ -59,6 +61,7 @@ class Setup:
     request_filter: RequestFilter | None = None
     model_file: ModelFile | None = None
     projector_mib: float = 0
+    host_mib: float | None = None  # the memory of the machine that the server runs on, where that is this one
     env: Mapping[str, str] = field(default_factory=dict)  # what the engine reads, without secrets
     program: tuple[str, ...] = ()
     image: str | None = None
@@ -112,6 +115,11 @@ class Setup:
         share = self.drafter.weights_mib / self.target.weights_mib if self.drafter and not spills else 0
         model = PerformanceModel(engine, self.target, share, trials.timed, related.texts)
         return Problem(SearchSpace(choices, self.baseline, fit, context, can_launch), goal, trials, model)
+
+    def prompt_cache_warning(self, config: Config, proof: Proof | None) -> str:
+        """On a CPU, the server with its context filled takes the host's memory too."""
+        server_mib = proof.depth.peak_memory_mib if proof and proof.depth and self.card.is_cpu else 0
+        return prompt_cache_overrun(config, self.host_mib, server_mib) if self.host_mib else ""
 
     def prompts(self, sizing: Sizing) -> Prompts:
         workload = self.workload if self.sizing else with_sessions(self.settings, self.workload, sizing.session_tokens)

@@ -83,6 +83,8 @@ class _Verdict:
         else:
             chosen = self._first_proved(line, launches) or self._stepped_down(line, launches)
         self._decide(chosen, confirmed, goal)
+        if chosen and (overrun := self._search.setup.prompt_cache_warning(chosen, self._result.proof(chosen.id))):
+            self._result.notes.append(overrun)
         sound = [one for one in _quickest_first(confirmed) if not self._result.findings(one.id)]
         self._prove_front([launches[one] for one in sorted(sound, key=lambda one: one != chosen)], goal, chosen)
         return self._result

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
+from tuner.prove.figures import rereading
 from tuner.prove.goal import LOG_MIN_GAIN, WORTHWHILE_GAIN, Goal
 from tuner.search.problem import Problem
 
 NEEDLESS = 0.007  # a change that is predicted to gain less is not worth a line in the user's command
+BYSTANDERS_SHARE = 0.1  # of the prompt cache's gain, which the model credits to a knob that changed along with it
 FOR_THE_GOAL = ("speculation", "context", "kv_type", "placement")
 
 
@@ -53,13 +55,22 @@ def _plainest(problem: Problem, launch: Launch) -> Config:
     undone = {} if problem.goal.slos else {knob: it for knob, it in usual.items() if knob not in FOR_THE_GOAL}
     if not any(one.reply.drafted for one in launch.samples):
         undone["speculation"] = "none"
+    bystanders_gain = BYSTANDERS_SHARE * _reading_saved(launch, problem.trials.baseline)
     for knob, value in undone.items():
         if config.knobs.get(knob, value) != value:
             plainer = space.baseline.render({**config.knobs, knob: value})
             loss = problem.predict(config).gain - problem.predict(plainer).gain
+            if knob not in ("speculation", "parallel") and "cache" not in space.baseline.engine.knob(knob).affects:
+                loss -= bystanders_gain
             if loss < (LOG_MIN_GAIN if knob == "speculation" else NEEDLESS) and problem.should_run(plainer):
                 config = plainer
     return config
+
+
+def _reading_saved(launch: Launch, baseline: Launch | None) -> float:
+    """The logarithm of how many times fewer prompt tokens it read, by keeping more of the conversations' history."""
+    ours, theirs = (1 - again.share if one and (again := rereading(one.counted)) else 1 for one in (launch, baseline))
+    return max(math.log(ours / theirs), 0)
 
 
 def _may_win(problem: Problem, launch: Launch) -> bool:

@@ -7,18 +7,15 @@ from functools import partial
 from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Purpose, Study
 from tuner.core.records import Finding, Outcome
-from tuner.machine.host import HostGpu
 from tuner.measure.runner import Runner, Session
 from tuner.measure.server import Testbed
 from tuner.prove import checks
 from tuner.prove.compare import compare, failure
 from tuner.prove.figures import broken_slos, figures
 from tuner.prove.goal import Launches
-from tuner.prove.prompt_cache import prompt_cache_overrun
 from tuner.prove.proof import Check, Proof
 from tuner.prove.soak import SOAK_TASKS
 from tuner.setup.budget import launch_allowance_s
-from tuner.setup.engines import launcher_kind
 from tuner.setup.prepare import prepared
 from tuner.setup.progress import Consent, Progress, Watcher, label
 from tuner.setup.setup import Setup
@@ -131,10 +128,8 @@ class Harness:
         proof = checks.prove(
             self.runner, self.setup.baseline, self.config, tasks, until=until, load=load, soak_s=soak_s
         )
-        server_mib = proof.depth.peak_memory_mib if proof.depth and self.testbed.card.is_cpu else 0
-        overrun = prompt_cache_overrun(self.config, HostGpu().card.total_mib, server_mib)
-        is_local = launcher_kind(self.settings, self.server.deployment) != "kubernetes"
-        return proof + Proof.without(Check.PROMPT_CACHE, why=overrun) if overrun and is_local else proof
+        overrun = self.setup.prompt_cache_warning(self.config, proof)
+        return proof + Proof.without(Check.PROMPT_CACHE, why=overrun) if overrun else proof
 
     def findings(self, launches: Launches) -> tuple[Finding, ...]:
         """Why these launches of it will not do."""

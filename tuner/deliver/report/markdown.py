@@ -26,6 +26,7 @@ def render_markdown(result: Result, nights: Sequence[Night] = ()) -> str:
     columns, loads = wording.load_table(result, listed)
     if loads:
         blocks += ["### Speed under load", table(columns, loads), wording.LATENCIES]
+    blocks += map(text, summary.rereading(result))
     if rows := wording.unconfirmed_rows(result):
         blocks += [table(wording.HELD, rows), wording.UNCONFIRMED]
     if found := effects(searched(result).tried)[:MAX_EFFECTS]:

@@ -76,6 +76,14 @@ def gain_over_no_speculation(result: Result) -> str:
     return f"It runs at {wording.ratio(gain)} the speed of no speculation."
 
 
+def rereading(result: Result) -> list[str]:
+    """For the user's config and the pick, where either read a conversation's history again."""
+    rows = {"Yours": result.baseline, "Recommended": result.recommended if result.verdict == Verdict.IMPROVED else None}
+    said = {name: wording.rereading(row) for name, row in rows.items() if row}
+    nothing = "no history was read again."
+    return [f"{name}: {line or nothing}" for name, line in said.items() if any(said.values())]
+
+
 def changed_flags(result: Result, row: Row) -> list[tuple[str, str, str]]:
     old, new = (
         Deployment(argv=shareable_argv(argv)).flags for argv in (result.run.info.baseline_argv, row.config.argv)

@@ -53,6 +53,8 @@ def print_result(result: Result, *, in_full: bool = False, options: Sequence[str
         print_table(*wording.front_table(result, listed, brief=True), RESULT_WIDTH)
         _print_wrapped(wording.provenance(result, listed), style="dim")
     _print_loads(result, listed, in_full=in_full)
+    if again := summary.rereading(result):
+        _print_wrapped("", *again)
     print_lines("", f"Next: {summary.next_step(result, options)}")
     warnings = summary.warnings(result)[:MAX_WARNINGS]
     _print_wrapped(*(f"Warning: {warning}" for warning in warnings), style="yellow")

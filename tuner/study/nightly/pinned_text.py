@@ -17,7 +17,7 @@ from tuner.setup.setup import Setup
 from tuner.setup.sizing import Prompts
 from tuner.study.harness import Harness
 from tuner.study.nightly.compare import count_rounds
-from tuner.study.nightly.night import Night, TextCounts
+from tuner.study.nightly.night import TextCounts
 
 COUNTING_SHARE, MAX_COUNTING_S = 0.1, 120  # of the budget; the night that writes the text takes as long again
 MAX_TASKS = 128
@@ -25,7 +25,7 @@ OVERTIME = 1.5  # for a night that is slower than the one that wrote the text
 
 
 def count_on_pinned_text(
-    harness: Harness, prompts: Prompts, timed: Launch, history: Sequence[Night]
+    harness: Harness, prompts: Prompts, timed: Launch, earlier: Sequence[TextCounts]
 ) -> TextCounts | None:
     """None where there is nothing to count, or where only free replies can tell."""
     setup, now = harness.setup, harness.testbed.now
@@ -39,7 +39,7 @@ def count_on_pinned_text(
         return _left_to_free_replies(harness, "the workload has too few prompts")
     seconds = min(COUNTING_SHARE * harness.settings.budget, MAX_COUNTING_S)
     config, users = _on_many_slots(harness, timed, tasks, seconds)
-    first = next((night.counts for night in history if night.counts and night.counts.holds_for(terms)), None)
+    first = next((one for one in earlier if one.holds_for(terms)), None)
     harness.tell("Counting tokens per round on the pinned text." if first else "Writing a text to count rounds on.")
     if first:
         seconds *= OVERTIME
@@ -62,15 +62,11 @@ def count_on_pinned_text(
     if len(counted := _pinned(launch)) < MIN_COUNTED_TASKS:
         flaw = next((one.flaw for one in launch.samples if one.pinned and one.flaw), "")
         return _left_to_free_replies(harness, flaw or "the budget is too small for it")
-    return text_counts(counted, first.text_run_id if first else harness.run_id, terms)
-
-
-def text_counts(pinned: Sequence[Sample], text_run_id: int, terms: dict[str, Value]) -> TextCounts:
     return TextCounts(
-        text_run_id=text_run_id,
+        text_run_id=first.text_run_id if first else harness.run_id,
         terms=terms,
-        tokens=sum(one.reply.decoded_tokens for one in pinned),
-        rounds={one.request_id: count_rounds([one]) for one in pinned},
+        tokens=sum(one.reply.decoded_tokens for one in counted),
+        rounds={one.request_id: count_rounds([one]) for one in counted},
     )
 
 

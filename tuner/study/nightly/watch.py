@@ -95,7 +95,8 @@ def _measured(harness: Harness, accept: bool) -> Night:
     )
     if findings := harness.findings(launches):
         return _failed(harness, night, history, findings)
-    if counts := count_on_pinned_text(harness, whole, served(launches)[0], history if past else ()):
+    earlier = [] if accept else [one.counts for one in history if one.counts]
+    if counts := count_on_pinned_text(harness, whole, served(launches)[0], earlier):
         night = night.having(counts=counts, tokens_per_round=counts.tokens_per_round)
     lossier = _lossier_cache(harness, past[0].launches[0]) if past else ()
     proof = harness.prove(prompts, until=harness.until, soak_share=SOAK_SHARE)
