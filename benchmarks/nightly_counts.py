@@ -26,7 +26,7 @@ from tuner.study.nightly.night import NIGHTLY, Comparison, TextCounts
 from tuner.study.nightly.pinned_text import count_on_pinned_text
 
 DATA = Path(__file__).parent / "data" / "counts"
-LOSS, LOSS_TOLERANCE, MAX_ATTEMPTS = 0.05, 0.003, 6
+LOSS, LOSS_TOLERANCE, MAX_ATTEMPTS = 0.05, 0.003, 8
 OTHER_ARITHMETIC = "--flash-attn off --ubatch-size 64"  # a sound drafter under another engine's rounding
 REPLIES = (12, 24, 48, 96)
 MIN_CAUGHT, MAX_FALSE_ALARMS = 0.9, 0.01
@@ -75,12 +75,15 @@ def record(given: argparse.Namespace, folder: Path) -> dict[str, object]:
         return {one.request_id: (one.reply.decoded_tokens, count_rounds([one])) for one in samples}
 
     reference, worse, share = count(given.drafter), folder / "worse.gguf", given.noise
+    low, high = 0.0, math.inf
     for _ in range(MAX_ATTEMPTS):
         add_noise(given.drafter, worse, share)
         about["noise"] = share
         if abs((lost := loss(degraded := count(worse), reference)) - LOSS) < LOSS_TOLERANCE:
             break
-        share *= math.sqrt(LOSS / max(lost, LOSS / 9))  # the loss grows about as the square
+        low, high = (share, high) if lost < LOSS else (low, share)
+        guess = share * (LOSS / max(lost, LOSS / 16)) ** (1 / given.steepness)
+        share = guess if low < guess < high else (low + high) / 2
     pinned = {"sound": count(given.drafter, OTHER_ARITHMETIC), "worse": degraded}
     free = {} if given.pinned_only else {"free": {"sound": count(given.drafter, seed=1), "worse": count(worse, seed=2)}}
     return about | {"reference": reference, "tonight": {"pinned": pinned, **free}}
@@ -131,6 +134,7 @@ def main() -> None:
     parser.add_argument("--drafter", type=Path)
     parser.add_argument("--about", help="the engine and the models, for the report")
     parser.add_argument("--noise", type=float, default=0.1, help="the first guess")
+    parser.add_argument("--steepness", type=float, default=2, help="the power of the noise by which the loss grows")
     parser.add_argument("--pinned-only", action="store_true", help="leave out the free replies that it is set beside")
     parser.add_argument("--gpu")
     parser.add_argument("--workload", default="chat")

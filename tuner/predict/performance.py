@@ -53,6 +53,7 @@ class PerformanceModel:
     drafter_share: float = 0  # a draft model's weights over the target's, where both are on one device
     timed: Sequence[tuple[int | None, Launch]] = ()  # each with its run; the first is what gains are relative to
     texts: Sequence[Launch] = ()  # which lend their replies and drafts, and no times
+    heeds_misses: bool = True  # a launched config is moved towards what it showed
 
     def predict(self, knobs: Knobs, load: Load = ONE_USER) -> Prediction:
         if not self._launches:
@@ -127,7 +128,7 @@ class PerformanceModel:
             counted, run = self._reference.counted, self._launches[0][0]
             ms, decode_doubt = self._ms_per_token(knobs, self._slots(knobs, load))
             ratio, reading_doubt = self._prefill.ratio(knobs, self._prefill_terms(knobs, run))
-            decode_miss, reading_miss = self._misses.get(key, (1, 1))
+            decode_miss, reading_miss = self._misses.get(key, (1, 1)) if self.heeds_misses else (1, 1)
             decode_s = decode_miss * ms * sum(sample.reply.decoded_tokens for sample in counted) / 1000
             reading_s = reading_miss * ratio * passes.reading_seconds(counted)
             total_s = decode_s + reading_s

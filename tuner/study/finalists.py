@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
@@ -56,12 +57,16 @@ def _plainest(problem: Problem, launch: Launch) -> Config:
     if not any(one.reply.drafted for one in launch.samples):
         undone["speculation"] = "none"
     bystanders_gain = BYSTANDERS_SHARE * _reading_saved(launch, problem.trials.baseline)
+    smooth = replace(problem, model=replace(problem.model, heeds_misses=False))  # without the launch's own luck
     for knob, value in undone.items():
         if config.knobs.get(knob, value) != value:
             plainer = space.baseline.render({**config.knobs, knob: value})
             loss = problem.predict(config).gain - problem.predict(plainer).gain
-            if knob not in ("speculation", "parallel") and "cache" not in space.baseline.engine.knob(knob).affects:
-                loss -= bystanders_gain
+            is_bystander = knob != "parallel" and not {"cache", "drafts"} & set(
+                space.baseline.engine.knob(knob).affects
+            )
+            if bystanders_gain and is_bystander and knob != "speculation":
+                loss = smooth.predict(config).gain - smooth.predict(plainer).gain - bystanders_gain
             if loss < (LOG_MIN_GAIN if knob == "speculation" else NEEDLESS) and problem.should_run(plainer):
                 config = plainer
     return config

@@ -10,6 +10,7 @@ from tests.support.scripted import when
 from tests.support.watching import FLAGS, Bench
 from tuner import api
 from tuner.core.errors import BadInput
+from tuner.core.history import Purpose
 from tuner.core.records import Load
 from tuner.store.store import Store
 from tuner.study.nightly import nights
@@ -224,8 +225,12 @@ def test_other_drafts_or_other_sampling_get_a_text_of_their_own(drafting):
         assert not any(one.pinned_replies for one in edited.comparisons)
 
 
-def test_a_server_that_ignores_the_grammar_is_judged_on_free_replies(drafting):
-    night(drafting)
+def test_counting_falls_back_on_the_deployed_slots_and_then_on_free_replies(drafting):
+    drafting.engine.follow(when({}, **QUICK), when({"--parallel": 32}, fault="oom-at-load"))
+    assert len(night(drafting).counts.rounds) >= 12
+    with closing(Store()) as store:
+        launches = store.launches(store.runs(store.study())[0].id, purpose=Purpose.COUNT)
+    assert [one.outcome for one in launches] == ["out-of-memory", "ok"] * 2
     drafting.engine.follow(when({}, **QUICK | {"acceptance": 0.3}, fault="ignores-grammar"))
     found = night(drafting)
     assert (found.counts, "acceptance" in kinds(found)) == (None, True)

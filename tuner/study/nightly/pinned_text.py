@@ -4,12 +4,13 @@ Its rounds on that text depend neither on the machine nor on luck, so they compa
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuner.core.history import Launch, Purpose, Sample, Trial
 from tuner.core.records import Config, Load, Outcome, PinnedText, Task, Value
 from tuner.describe.dialect import server_facts
+from tuner.measure.runner import Session
 from tuner.predict.speculation import Speculation, speculation_of
 from tuner.prove.counting import MIN_COUNTED_TASKS, MIN_WAVES
 from tuner.search.trials import Trials
@@ -38,25 +39,28 @@ def count_on_pinned_text(
     if sum(map(len, tasks)) < MIN_COUNTED_TASKS:
         return _left_to_free_replies(harness, "the workload has too few prompts")
     seconds = min(COUNTING_SHARE * harness.settings.budget, MAX_COUNTING_S)
-    config, users = _on_many_slots(harness, timed, tasks, seconds)
     first = next((one for one in earlier if one.holds_for(terms)), None)
     harness.tell("Counting tokens per round on the pinned text." if first else "Writing a text to count rounds on.")
+    wide, users = _on_many_slots(harness, timed, tasks, seconds)
+
+    def measure(users: int, work: Callable[[Session, int], object]) -> Launch:
+        """Many slots may fail where the deployed ones do not: v1.0 can abort on them with a hybrid and its drafter."""
+        launch = harness.runner.measure(wide, Purpose.COUNT, lambda session: work(session, users))
+        if launch.outcome == Outcome.OK:
+            return launch
+        return harness.runner.measure(harness.config, Purpose.COUNT, lambda session: work(session, 1))
+
     if first:
         seconds *= OVERTIME
-        stored = harness.store.launches(first.text_run_id, traces=True, purpose=Purpose.COUNT)
-        replies = _pinned(stored[-1])
+        launch = harness.store.launches(first.text_run_id, traces=True, purpose=Purpose.COUNT)[-1]
     else:
-        written = harness.runner.measure(
-            config, Purpose.COUNT, lambda session: session.serve(tasks, Load(users), until=now() + seconds)
-        )
-        replies = written.counted
+        launch = measure(users, lambda session, users: session.serve(tasks, Load(users), until=now() + seconds))
+    replies = _pinned(launch) if first else launch.counted
+    texts = [PinnedText(one.request_id, one.kind, one.reply.prompt_ids, one.reply.output_ids) for one in replies]
     if speculation.ngram and speculation.ngram.lookup.rule == "mod":
         users = 1  # all slots fill its one table, so its drafts would depend on how their requests overlap
-    # A launch of its own, since a drafter may remember what it has written.
-    texts = [PinnedText(one.request_id, one.kind, one.reply.prompt_ids, one.reply.output_ids) for one in replies]
-    launch = harness.runner.measure(
-        config, Purpose.COUNT, lambda session: session.pinned(texts, users, until=now() + seconds)
-    )
+    if launch.outcome == Outcome.OK:  # a launch of its own, since a drafter may remember what it has written
+        launch = measure(users, lambda session, users: session.pinned(texts, users, until=now() + seconds))
     if launch.outcome != Outcome.OK:
         return _left_to_free_replies(harness, f"the launch for it ended in {launch.outcome} (log: {launch.log_path})")
     if len(counted := _pinned(launch)) < MIN_COUNTED_TASKS:
