@@ -118,7 +118,7 @@ def agree(given: argparse.Namespace, folder: Path) -> None:
 
 
 def cpu(given: argparse.Namespace, folder: Path) -> None:
-    """Of the whole process, with the watchdog, from the first request to the last reply."""
+    """Of the whole process, with the watchdog, from the first request to the last."""
     (users,), gpu = given.users or (64,), HostGpu()
     launcher = ProcessLauncher(given.command[:1], card=gpu.card)
     testbed = LiveTestbed(launcher, gpu, Engine.from_help(launcher.run(["--help"])))
@@ -129,7 +129,7 @@ def cpu(given: argparse.Namespace, folder: Path) -> None:
         marks.append((time.monotonic(), time.process_time()))
 
     def work(session: Session) -> None:
-        session.serve(tasks, Load(users), stop=mark, limit=mark)
+        session.serve(tasks, Load(users), limit=mark)
 
     config = Config((*given.command[1:], *slots(users)), {"speculation": "none", "kv_type": "f16"})
     launch = Runner(testbed, folder, lambda _: None, ()).measure(config, Purpose.CONFIRM, work, as_it_is=True)

@@ -50,7 +50,7 @@ def test_a_speculated_reply_carries_its_rounds_and_tokens(launch):
 
 def test_a_prompt_is_timed_once_and_one_that_is_too_long_is_left_out(launch):
     long = replace(ASKING, id="long", messages=({"role": "user", "content": prose(4000)},))
-    done = launch(work=lambda session: [session.run((request,)) for request in (long, ASKING, ASKING)])
+    done = launch(work=lambda session: [session.serve([(request,)]) for request in (long, ASKING, ASKING)])
     assert done.outcome == "ok"
     assert [(one.request_id, one.timed) for one in done.samples[1:]] == [("story", True), ("story", False)]
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.scripted import ScriptedEngine, when
 from tuner.core.history import Purpose
-from tuner.core.records import ONE_USER, Failure, Load, Outcome, PinnedText, Request
+from tuner.core.records import ONE_USER, Load, PinnedText, Request
 from tuner.core.slo import Slo
 from tuner.describe.workloads import filler
 from tuner.measure.replay import RecordedTestbed
@@ -116,15 +116,12 @@ def test_a_long_queue_and_a_neighbours_long_prompt_are_no_hang(launch):
     assert (done.outcome, round(done.counted[-1].ttft_s)) == ("ok", 700)
 
 
-def test_the_caller_can_stop_early_and_keeps_what_was_served(launch):
+def test_what_was_served_before_a_limit_or_a_deadline_is_kept(launch):
     def beaten(session):
-        if len(session.launch.counted) == 3:
-            raise Failure(Outcome.BEATEN, "Too slow.")
+        session.serve(tasks(20), limit=lambda _: 0.1 if len(session.launch.counted) == 3 else None)
 
-    stopped = launch("-np 1", lambda it: it.serve(tasks(20), Load(4), stop=lambda: len(it.launch.counted) == 3))
-    failed = launch("-np 1", lambda it: it.serve(tasks(20), Load(4), stop=lambda: beaten(it)))
     late = launch("-np 1", lambda it: it.serve(tasks(20), Load(2), until=launch.engine.clock.now() + 1.5))
-    assert [(one.outcome, len(one.counted)) for one in (stopped, failed, late)] == [("ok", 3), ("beaten", 3), ("ok", 3)]
+    assert [(one.outcome, len(one.counted)) for one in (launch("-np 1", beaten), late)] == [("beaten", 3), ("ok", 3)]
 
 
 def test_energy_is_counted_once(launch):

@@ -77,11 +77,11 @@ def test_endless_events_fail_the_trial():
 
 @pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError])
 def test_a_bug_in_the_tuner_is_no_fault_of_the_server(bug):
-    def stop():
+    def limit_s(_):
         raise bug
 
     with pytest.raises(bug):
-        ask(stop=stop)
+        ask(limit_s=limit_s)
 
 
 def test_events_are_read_however_they_are_cut_and_whatever_comments_come_between():

@@ -6,9 +6,9 @@ from tests.support.scripted import ScriptedEngine, when
 from tuner.core.history import Purpose
 from tuner.core.records import Load, Request
 from tuner.describe.workloads import filler
-from tuner.prove.checks import fill, kv_quality, prove
+from tuner.prove.checks import fill, prove
 from tuner.prove.goal import Goal
-from tuner.prove.quality import prove_cache
+from tuner.prove.quality import kv_quality, prove_cache
 from tuner.store.store import Store
 
 FLAGS = "-c 2048 -ngl 99 --spec-type ngram-mod --spec-ngram-mod-n-max 4 --spec-ngram-mod-n-min 1"

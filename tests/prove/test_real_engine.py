@@ -15,7 +15,8 @@ from tuner.core.history import Purpose
 from tuner.core.records import Load, Request
 from tuner.describe.workloads import prose
 from tuner.prove import drift
-from tuner.prove.checks import fill, kv_quality, prove
+from tuner.prove.checks import fill, prove
+from tuner.prove.quality import kv_quality
 from tuner.store.store import Store
 
 pytestmark = pytest.mark.real

@@ -167,8 +167,6 @@ class _Server(Server):
     def serve(self, tasks, load, serving):
         for request, sample in self._run([(task[0], self._written(task[0])) for task in tasks], load, serving):
             serving.add(request, sample)
-            if serving.stop():
-                return
 
     def pin(self, texts, users, serving):
         asked = [(Request(one.request_id, one.kind, (), REPLY_TOKENS), tuple(one.output_ids)) for one in texts]

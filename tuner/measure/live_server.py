@@ -3,8 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from tuner.measure.client import Client
 from tuner.measure.reread import reread
 from tuner.measure.server import Completion, Server, Serving, Startup, Unservable
 from tuner.measure.stream import StreamReader
-from tuner.measure.traffic import BALLAST, Traffic, check_carried, overloaded
+from tuner.measure.traffic import BALLAST, Send, Traffic, check_carried, overloaded
 from tuner.measure.transport import Disconnected
 from tuner.measure.watchdog import Observer
 from tuner.measure.wire import Props, ServerError, SlotState, SlotStates, Templated, Tokenized
@@ -35,10 +34,6 @@ GREEDY = {
 }
 
 T = TypeVar("T")
-
-
-class _Stopped(Exception):
-    """The caller has seen enough."""
 
 
 class LiveServer(Server):
@@ -82,8 +77,6 @@ class LiveServer(Server):
             served = sample(reply)
             serving.add(request, replace(served, stretch=_stretch([*serving.samples, *ballast, served], load)))
             check_carried(load, serving.samples, self.startup.slots)
-            if serving.stop():
-                raise _Stopped
             return True
 
         try:
@@ -162,21 +155,9 @@ class LiveServer(Server):
                 f"do not fit a context of {self.startup.context_tokens:,}"
             )
 
-    def _drive(
-        self,
-        tasks: Sequence[Task],
-        load: Load,
-        send: Callable[[Traffic, Request, float], Awaitable[bool]],
-        serving: Serving,
-        *,
-        hold: bool,
-    ) -> None:
+    def _drive(self, tasks: Sequence[Task], load: Load, send: Send, serving: Serving, *, hold: bool) -> None:
         async def drive() -> None:
-            traffic: Traffic = Traffic(
-                lambda request, planned_s: send(traffic, request, planned_s),
-                lambda: self.client.clock.now() < serving.until,
-                self._served_s[load],
-            )
+            traffic = Traffic(send, lambda: self.client.clock.now() < serving.until, self._served_s[load])
             try:
                 if load.concurrency:
                     await traffic.closed_loop(tasks, load.concurrency, hold=hold)
@@ -187,8 +168,7 @@ class LiveServer(Server):
 
         if tasks:
             self._energy_j = self._observer.energy_j()
-            with suppress(_Stopped):
-                self._run(drive())
+            self._run(drive())
 
     async def _reply(
         self, route: str, body: Mapping[str, Any], reader: StreamReader, load: Load, limit_s: float | None = None

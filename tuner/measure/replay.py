@@ -66,8 +66,6 @@ class _ReplayServer(Server):
                     raise Failure(Outcome.BEATEN, f"One request was still running after {limit_s:.0f} s.")
                 self._testbed.charge(cost_s)
                 serving.add(request, replace(sample, kind=request.kind, seed=request.seed))
-                if serving.stop():
-                    return
 
     def pin(self, texts: Sequence[PinnedText], users: int, serving: Serving) -> None:
         for text in texts:

@@ -68,25 +68,20 @@ class Session:
         tasks: Sequence[Task],
         load: Load = ONE_USER,
         *,
-        stop: Callable[[], object] = bool,
         limit: Callable[[Request], float | None] = lambda _: None,
         until: float = math.inf,
     ) -> list[Sample]:
         """A task ends at its first request that cannot be served, which is noted for the report.
 
-        `stop` is asked after each reply, and may raise a `Failure`. Requests in flight are then cut off.
         A request that runs past its `limit` in seconds ends the launch as beaten. None is sent after `until`.
         """
-        serving = Serving(self._unserved.setdefault, stop, limit, until, {one.request_id for one in self.samples})
+        serving = Serving(self._unserved.setdefault, limit, until, {one.request_id for one in self.samples})
         self._servings.append(serving)
         self.server.serve(tasks, load, serving)
         return list(serving.samples)
 
-    def run(self, task: Task, limit: Callable[[Request], float | None] = lambda _: None) -> list[Sample]:
-        return self.serve([task], limit=limit)
-
     def ask(self, request: Request) -> Sample:
-        if samples := self.run((request,)):
+        if samples := self.serve([(request,)]):
             return samples[0]
         raise Unservable(self._unserved.pop(request.id))
 
@@ -175,7 +170,7 @@ class Runner:
                 session = Session(server, config, self.unserved, retakes)
                 instead = server.startup.not_in_effect
                 if as_it_is or not instead:
-                    session.run(self._warmup)
+                    session.serve([self._warmup])
                     work(session)
                 failure = Failure(Outcome.NOT_IN_EFFECT, instead) if instead else _judge(config, session.samples)
         except Failure as error:

@@ -42,7 +42,6 @@ class Serving:
     """The caller's side of one `Server.serve`. What was served is here however that ends."""
 
     refused: Callable[[str, str], object]  # is told a request's id and why; its task ends there
-    stop: Callable[[], object] = bool  # is asked after each reply
     limit_s: Callable[[Request], float | None] = lambda _: None  # past it the launch ends as beaten
     until: float = math.inf  # on the testbed's clock; no request is sent after it
     seen: set[str] = field(default_factory=set)

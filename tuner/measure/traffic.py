@@ -16,7 +16,7 @@ BALLAST = "ballast"  # the kind of a request that only keeps the load up
 MIN_REPLIES_TO_JUDGE_A_RATE = 4
 MAX_IN_FLIGHT = 512  # each is a connection, and many systems allow a process 1,024 files
 
-Send = Callable[[Request, float], Awaitable[bool]]
+Send = Callable[["Traffic", Request, float], Awaitable[bool]]
 """Serves a request that was due at that time. False ends its task."""
 
 
@@ -39,13 +39,13 @@ class Traffic:
         async def work() -> None:
             while waiting:
                 for request in waiting.popleft():
-                    if not self._goes_on() or not await self._send(request, self.now()):
+                    if not self._goes_on() or not await self._send(self, request, self.now()):
                         break
 
         async def weigh_down(user: int, own_work: asyncio.Task[None]) -> None:
             await asyncio.wait([own_work])
             for request in _ballast(tasks, user, users):
-                if all(one.done() for one in working) or not await self._send(request, self.now()):
+                if all(one.done() for one in working) or not await self._send(self, request, self.now()):
                     break
 
         async with asyncio.TaskGroup() as group:
@@ -65,7 +65,7 @@ class Traffic:
 
         async def fly(planned_s: float, number: int, turn: int) -> None:
             nonlocal flying
-            if await self._send(tasks[number][turn], planned_s) and turn + 1 < len(tasks[number]):
+            if await self._send(self, tasks[number][turn], planned_s) and turn + 1 < len(tasks[number]):
                 heapq.heappush(due, (max(times[number][turn + 1], self.now()), number, turn + 1))
             flying -= 1
             landed.set()

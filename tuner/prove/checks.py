@@ -14,7 +14,6 @@ from tuner.prove.depth import prove_depth
 from tuner.prove.pace import Pace
 from tuner.prove.prompt_cache import prompt_cache_mib
 from tuner.prove.proof import Check, Proof
-from tuner.prove.quality import kv_quality
 from tuner.prove.soak import reprocessed_prefix, soak
 from tuner.prove.steadiness import (
     MIN_REQUESTS,
@@ -26,8 +25,6 @@ from tuner.prove.steadiness import (
     unsteady_speed,
 )
 from tuner.prove.under_load import busy_slots, fill_slots, share_tokens, soak_under
-
-__all__ = ["fill", "kv_quality", "prove", "reprocessed_prefix"]
 
 TEXTS_SHARE = 0.08  # of the time, for greedy texts under speculation
 PLAIN_COST = 2  # checking those takes this many times as long as writing them did

@@ -41,7 +41,7 @@ def soak(
             cost_s = pace.seconds(prompt_tokens(task[-1]), sum(request.max_tokens for request in cut))
             if cost_s <= min(until() - now(), MAX_TASK_SHARE * total_s):
                 waited_s = session.server.cpu_wait_s()
-                samples = session.run(cut)
+                samples = session.serve([cut])
                 soaked.samples += samples
                 soaked.cpu_waits_s += [max(session.server.cpu_wait_s() - waited_s, 0)] * len(samples)
             if len(soaked.samples) >= look_at:

@@ -1,11 +1,9 @@
 """The overview, each study's report, and errors as a browser shows them."""
 
 import time
-from functools import cache
 from itertools import groupby
 from typing import Any
 
-import jinja2
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
@@ -16,6 +14,7 @@ from tuner.service.results import Results
 from tuner.setup.progress import label
 from tuner.store.queue import OPEN
 
+TEMPLATES = "tuner.service"
 EVENTS_SHOWN = 6
 # A job that ends keeps its place for this long: its reason is seen, and no other job moves under the pointer.
 RECENT_S = 900
@@ -26,11 +25,11 @@ def page_routes(jobs: Jobs, results: Results) -> APIRouter:
 
     @router.get("/")
     def overview() -> str:
-        return _templates().get_template("overview.html").render(_view(jobs, results))
+        return environment(TEMPLATES).get_template("overview.html").render(_view(jobs, results))
 
     @router.get("/overview.js")
     def script() -> Response:
-        return Response(_templates().get_template("overview.js").render(), media_type="text/javascript")
+        return Response(environment(TEMPLATES).get_template("overview.js").render(), media_type="text/javascript")
 
     @router.get("/studies/{name:path}")
     def report(name: str) -> str:
@@ -41,12 +40,7 @@ def page_routes(jobs: Jobs, results: Results) -> APIRouter:
 
 
 def error_page(status: int, message: str) -> str:
-    return _templates().get_template("error.html").render(status=status, message=message)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    return environment(jinja2.PackageLoader("tuner.service"))
+    return environment(TEMPLATES).get_template("error.html").render(status=status, message=message)
 
 
 def _view(jobs: Jobs, results: Results) -> dict[str, Any]:

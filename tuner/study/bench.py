@@ -14,11 +14,11 @@ from tuner.core.text import many
 from tuner.deployments import read_command
 from tuner.describe.knobs import DRAFTER
 from tuner.machine.install import named_build
-from tuner.prove.checks import reprocessed_prefix
 from tuner.prove.compare import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure
 from tuner.prove.figures import decode_speedup, figures, paired, prefill_speedup
 from tuner.prove.goal import Launches
 from tuner.prove.proof import Unchecked
+from tuner.prove.soak import reprocessed_prefix
 from tuner.setup import engines
 from tuner.setup.progress import Consent, Watcher
 from tuner.setup.settings import with_options

@@ -12,7 +12,8 @@ from tuner.predict.buffers import CONTEXT_STEP
 from tuner.prove import checks
 from tuner.prove.goal import Goal, Launches
 from tuner.prove.proof import Check, Proof
-from tuner.prove.soak import SOAK_TASKS
+from tuner.prove.quality import kv_quality
+from tuner.prove.soak import SOAK_TASKS, reprocessed_prefix
 from tuner.setup.budget import concluding_seconds
 from tuner.setup.sizing import Prompts
 from tuner.study.conclusion import Checked, Conclusion, SteppedDown, Verdict
@@ -41,7 +42,7 @@ def conclude(search: Search, stopped: str) -> Conclusion:
     notes.append(f"The search ended after {many(len(trials.all), 'trial')}: {stopped}.")
     if (own := trials.find(trials.own)) and own.outcome != Outcome.OK:
         notes.append(f"Your own command: {own.outcome}. {own.message}")
-    elif own and own.launch and (again := checks.reprocessed_prefix(own.launch.samples)):
+    elif own and own.launch and (again := reprocessed_prefix(own.launch.samples)):
         notes.append(f"Your own command: {again}")
     conclusion.notes[:0] = notes + search.runner.notes()
     return conclusion
@@ -197,7 +198,7 @@ class _Verdict:
         search.tell("prove", f"Measuring the quality of the cache types {', '.join(sorted(kv_types))}.")
         config, model = (trials.baseline or trials.sound[0]).config, search.setup.target.fingerprint
         with suppress(Unservable):
-            self._result.quality = checks.kv_quality(
+            self._result.quality = kv_quality(
                 search.runner,
                 search.setup.baseline,
                 config,

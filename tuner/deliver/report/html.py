@@ -29,10 +29,11 @@ class ExportedFile:
     refusal: str = ""  # why the format cannot hold this config
 
 
-def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
-    """Other pages pass their own loader, and extend base.html."""
+@cache
+def environment(*packages: str) -> jinja2.Environment:
+    """Other pages name the package of their templates, which extend base.html."""
     pages = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([*loaders, jinja2.PackageLoader("tuner.deliver.report")]),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "tuner.deliver.report")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: inert(value) if type(value) is str else value,
@@ -62,9 +63,9 @@ def render_page(result: Result, nights: Sequence[Night] = (), *, home: str = "")
     parts = predicted_parts(result, [one.row for one in shown])
     limit_mib = result.run.info.limit_mib or result.run.card.total_mib
     largest_mib = max([*(sum(one.values()) for one in parts), *(one.row.figures.peak_memory_mib for one in shown), 1])
-    script = _script()
+    script = environment().get_template("report.js").render()
     return (
-        _environment()
+        environment()
         .get_template("report.html")
         .render(
             result=result,
@@ -102,12 +103,3 @@ def _file(config: Exported, format: Format) -> ExportedFile:
 
 def _data_url(text: str) -> str:
     return f"data:application/octet-stream;base64,{base64.b64encode(text.encode(errors='surrogateescape')).decode()}"
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    return environment()
-
-
-def _script() -> str:
-    return _environment().get_template("report.js").render()
