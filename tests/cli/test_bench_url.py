@@ -61,6 +61,20 @@ def test_a_running_server_is_measured_under_load_and_left_running(running, tmp_p
 
 
 @pytest.mark.real
+@pytest.mark.parametrize(("options", "repeats"), [({}, False), ({"seed": 0}, True)])
+def test_a_second_bench_asks_something_new_unless_a_seed_is_given(running, tmp_path, monkeypatch, options, repeats):
+    monkeypatch.setenv("LLAMA_API_KEY", KEY)
+    settings = api.load_settings(options={"workload": str(write_prompts(tmp_path / "p.jsonl", 24, 8)), **options})
+
+    def last_seed():
+        api.bench_url(running.url, settings, rounds=1, tasks=1)
+        slots = httpx.get(f"{running.url}/slots", headers={"Authorization": f"Bearer {KEY}"}, trust_env=False).json()
+        return max(slots, key=lambda slot: slot.get("id_task", -1))["params"]["seed"]
+
+    assert (last_seed() == last_seed()) == repeats
+
+
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("key", "path", "words"), [("", "", "wants a key"), ("no", "", "refuses"), (KEY, "/x", "props")]
 )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 IMAGE = "localhost/llama-server:test"
 SANDBOX_IMAGE = "localhost/sandbox:test"
+IMAGE_WITH_FLAGS = f"{IMAGE}-with-flags"
 TOOLS = ("sh", "cat", "env", "grep", "head", "sleep", "stat", "tail")
 GLIBC = ("libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libresolv.so.2")  # the engine's other needs
 
@@ -39,15 +40,20 @@ def _layer(engine):
 
 def write_images(path, engine):
     layer = _layer(engine)
-    entrypoints = {IMAGE: ["/app/llama-server"], SANDBOX_IMAGE: ["sleep", "infinity"]}
+    entrypoints = {
+        IMAGE: ["/app/llama-server"],
+        IMAGE_WITH_FLAGS: ["/app/llama-server"],
+        SANDBOX_IMAGE: ["sleep", "infinity"],
+    }
     with tarfile.open(path, "w") as archive:
         _add(archive, "layer.tar", layer)
         manifest = []
         for index, (name, entrypoint) in enumerate(entrypoints.items()):
+            flags = ["LLAMA_ARG_HOST=0.0.0.0", "LLAMA_ARG_THREADS=3"] if name == IMAGE_WITH_FLAGS else []
             config = {
                 "os": "linux",
                 "architecture": "amd64",
-                "config": {"Entrypoint": entrypoint, "Env": ["PATH=/bin"]},
+                "config": {"Entrypoint": entrypoint, "Env": ["PATH=/bin", *flags]},
                 "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
             }
             _add(archive, f"{index}.json", json.dumps(config).encode())

@@ -1,6 +1,7 @@
 """A server that is already running, over several rounds. Nothing is launched or stored."""
 
 import os
+import secrets
 from dataclasses import replace
 from functools import partial
 
@@ -50,10 +51,12 @@ def bench_url(url: str, settings: Settings, rounds: int | None, tasks: int | Non
 
     last = runner.measure(testbed.config, Purpose.SIZING, size)
     done: list[Launch] = []
+    # The server may remember the prompts and replies of an earlier bench, and draft from them.
+    first_round = 0 if "seed" in settings.model_fields_set else secrets.randbelow(2**20)
     notes = sized[0].sizing.notes(sized[0].workload) if sized else []
     while last.outcome == Outcome.OK and len(done) < most and testbed.now() < until:
         seen = {sample.request_id for launch in done for sample in launch.samples}
-        wanted = sized[0].confirm(len(done), tasks or sized[0].sizing.tasks, settings.seed)
+        wanted = sized[0].confirm(first_round + len(done), tasks or sized[0].sizing.tasks, settings.seed)
         if not wanted or any(task[0].id in seen for task in wanted):  # the server may remember them
             notes.append(f"The workload had new prompts for {many(len(done), 'round')}. Give more prompts for more.")
             break

@@ -9,6 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.support.cluster import server_in
+from tests.support.cluster_image import IMAGE_WITH_FLAGS
 from tests.support.serving import call, eventually, is_healthy, wait_until_serving
 from tuner.core import paths
 from tuner.core.errors import BadInput, CannotRun
@@ -86,6 +87,11 @@ def test_a_trial_gets_the_users_environment_but_no_flags_probes_or_traffic(
     cluster.kubectl("delete", "pod", running.pod.name)
     with pytest.raises(CannotRun, match="Something else deleted"):
         eventually(running.exit)
+
+
+@real
+def test_the_flags_that_an_image_sets_are_seen(cluster, launcher_for):
+    assert launcher_for(cluster.deployment(image=IMAGE_WITH_FLAGS)).flag_variables() == {"LLAMA_ARG_THREADS": "3"}
 
 
 @real

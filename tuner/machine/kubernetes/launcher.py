@@ -1,6 +1,7 @@
 """Starts each server in a pod of its own, and learns about the image, its files and the card through a probe pod."""
 
 import base64
+import re
 import secrets
 import threading
 from collections.abc import Mapping, Sequence
@@ -89,7 +90,9 @@ class KubernetesLauncher(Launcher):
         return open_in_pod(self._execute, path)
 
     def flag_variables(self) -> dict[str, str]:
-        return {
+        """A tuner's pod has only the image's, of which upstream's all set the address."""
+        listed = self._execute(["env"]).stdout.decode(errors="replace")
+        return dict(re.findall(r"(?m)^(LLAMA_ARG_(?!HOST=|PORT=)\w+)=(.*)", listed)) | {
             prefix + key: base64.b64decode(value).decode(errors="replace") if kind == "secret" else value
             for kind, name, prefix, optional in env_sources(self._given.container)
             for key, value in self._data(kind, name, optional).items()
