@@ -34,6 +34,13 @@ def test_flags_are_written_in_the_dialect_of_those_present(tmp_path):
     assert "guessed from the flags present" in engine_for(read_deployment(path), ())[1]
 
 
+def test_an_edit_holds_whichever_way_a_test_comes_out(tmp_path):
+    choice = "C=8\nif command -v nvidia-smi; then C=9; fi\n"
+    path = save(tmp_path, {"a.sh": f"{choice}/none/llama-server -m a.gguf -c $C\n"})
+    change_of(path, "-c 77").write()
+    assert Path(path).read_text() == f"{choice}/none/llama-server -m a.gguf -c 77\n"
+
+
 def test_renaming_a_type_sets_no_other_flag():
     target = with_flags(read_command("--spec-draft-n-max 3"), ["--spec-type", "mtp"], ENGINE)
     assert target.command.argv == ("--spec-draft-n-max", "3", "--spec-type", "draft-mtp")

@@ -113,7 +113,7 @@ def _harmless(before: Draft, after: Draft, name: str, wanted: Flags) -> bool:
         and len(after.files.bystanders) == len(before.files.bystanders)
         and before.source.bystanders <= Counter(after.files.bystanders)
         and not _is_read_elsewhere(before, after)
-        and set(new.undecided) <= set(old.undecided)
+        and set(new.undecided) <= {why for why in old.undecided if not why.startswith(f"{name} ")}  # in any branch
         and set(new.unresolved) <= set(old.unresolved)
         and set(new.notes) <= set(old.notes)
     )
