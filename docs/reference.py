@@ -46,6 +46,9 @@ SEVERAL_FLAGS = {
     "kv_type": knobs.KV_FLAGS,
     "context": ("--ctx-size",),
     "placement": (*sorted(placement.FLAGS), "--fit"),
+    "split": ("--split-mode", "--device"),
+    "shares": ("--tensor-split",),
+    "draft_device": ("--spec-draft-device",),
     "parallel": ("--parallel",),
     "kv_unified": ("--kv-unified", slots.PER_SLOT),
 }

@@ -26,7 +26,7 @@ class Knob(Document):
     longest_draft: bool = False  # its value is the most tokens that a type drafts at once
     always_written: bool = True  # a speculation knob is written at its default too, which differs between builds
     for_checkpoints: bool = False  # it matters only to a model with recurrent state or a sliding window
-    for_experts: bool = False  # only to a mixture of experts on a GPU
+    for_experts: bool = False  # it matters only to a mixture of experts on a GPU
     words: str | None = None  # how a result describes it, with {} for the value
     quiet: str | None = None  # the value that goes without saying
 
