@@ -20,6 +20,10 @@ class Interval:
         """Where a second measurement of the same size should land: both have this one's error."""
         return _around(self.value, math.sqrt(2) * math.log(self.high / self.value)) if self.value else self
 
+    def over(self, other: "Interval") -> "Interval":
+        """Their quotient, with their errors taken as independent."""
+        return _around(self.value / other.value, math.hypot(*(math.log(it.high / it.value) for it in (self, other))))
+
 
 def ratio_of_totals(tops: Sequence[float], bottoms: Sequence[float], confidence: float = CONFIDENCE) -> Interval:
     """Total tokens over total time, never a mean of rates. One unit alone gives no width."""

@@ -24,6 +24,7 @@ _AT_KNOTS = np.array([np.interp(np.arange(KNOTS[-1] + 1), KNOTS, unit) for unit 
 # and for the drafter: passes with it loaded, its steps, and its steps for each further slot.
 DEPTH, RESIZED, CAPTURED, SLOTS, LOADED, STEPS, SLOT_STEPS = range(len(KNOTS), len(KNOTS) + 7)
 COLUMNS = SLOT_STEPS + 1
+ONE_PASS_PROMPT_TOKENS = range(32, 257)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,15 @@ def timings(
             chosen = is_clean & (groups == group)
             found.append(Timing(rows[chosen].sum(axis=0), float(own.ms[chosen].sum())))
     return found
+
+
+def prompt_timings(samples: Sequence[Sample]) -> list[Timing]:
+    alone = (one.reply for one in samples if one.load.concurrency == 1)
+    return [
+        Timing(_rows(np.array([reply.prompt_tokens - 1]), reply.cached_tokens, 1)[0], reply.prompt_ms)
+        for reply in alone
+        if reply.prompt_ms and reply.prompt_tokens in ONE_PASS_PROMPT_TOKENS
+    ][:1]
 
 
 def reading_seconds(samples: Sequence[Sample]) -> float:

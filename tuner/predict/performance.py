@@ -27,7 +27,15 @@ from tuner.predict.speculation import Speculation, speculation_of
 from tuner.predict.work import Work
 
 # Standard deviations of logarithms. First, how far a knob may move each time, by name or else by what it affects.
-_DECODE_DOUBTS = {"kv_type": 0.06, "threads": 0.3, "placement": 0.5, "decode": 0.1, "load": 0.03, "memory": 0.005}
+_DECODE_DOUBTS = {
+    "kv_unified": 0.3,
+    "kv_type": 0.06,
+    "threads": 0.3,
+    "placement": 0.5,
+    "decode": 0.1,
+    "load": 0.03,
+    "memory": 0.005,
+}
 _PREFILL_DOUBTS = {"threads": 0.3, "placement": 0.5, "batch": 0, "ubatch": 0, "prefill": 0.1, "cache": 0.3, "load": 0.1}
 _DECODE_DOUBTS |= {"split": 0.2, "expert_cache": 0.4}  # owners report 68% from a tensor split, and 32% from the cache
 _DRAFTER_PREFILL_DOUBT = 0.1
@@ -36,7 +44,7 @@ _RUN_DOUBT = 0.5
 _TEXT_DOUBT = 0.15 * math.sqrt(1000)
 # Of tokens per round: at a depth taken from another, in a chain, for each setting of the drafter that differs,
 # at a depth that none has reached, and with no launch of the drafter at all.
-_DEPTH_DOUBT, _CHAIN_DOUBT, _SETTING_DOUBT, _DEEPER_DOUBT, _BLIND_DOUBT = 0.02, 0.04, 0.06, 0.1, 0.3
+_DEPTH_DOUBT, _CHAIN_DOUBT, _SETTING_DOUBT, _DEEPER_DOUBT, _BLIND_DOUBT = 0.02, 0.04, 0.07, 0.1, 0.3
 
 
 class Prediction(NamedTuple):
@@ -151,7 +159,9 @@ class PerformanceModel:
             it for one in self._evidence if drafter and (it := one.speculation.drafter) and it.kind == drafter.kind
         ]
         estimates = []
-        for seen in {one.settings: one for one in alike}.values() if drafter and not drafter.only_as_seen else ():
+        for seen in {one.settings: one for one in alike}.values():
+            if not drafter or drafter.only_as_seen:
+                break
             set_alike = replace(drafter, settings=seen.settings, stops_early=seen.stops_early)
             if sources := self._sources(replace(wanted, drafter=set_alike), slots):
                 differing = len(set(drafter.settings) - set(seen.settings))
@@ -231,7 +241,9 @@ class PerformanceModel:
 
     @cached_property
     def _round_time(self) -> RoundTime:
-        return RoundTime.fit(self._timed)
+        """A short prompt is one large batch too, and shows their cost before any launch has drafted that many."""
+        prompts = Timed(None, self._timed[0].terms, passes.prompt_timings(self._reference.counted))
+        return RoundTime.fit([*self._timed, prompts] if prompts.timings else self._timed)
 
     @cached_property
     def _prefill(self) -> PrefillModel:

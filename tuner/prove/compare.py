@@ -42,8 +42,13 @@ class Schedule:
     tasks: int  # in a launch
 
 
-def schedule(costs: Sequence[Cost], seconds: float, tasks: int, mix: int) -> Schedule:
-    """The first two arms decide the verdict and get the most rounds. The others take part in the first few."""
+def schedule(
+    costs: Sequence[Cost], seconds: float, tasks: int, mix: int, *, users: int = 1, counted: bool = False
+) -> Schedule:
+    """The first two arms decide the verdict and get the most rounds. The others take part in the first few.
+
+    A round has a task for each user. Where the text is `counted` apart, more rounds are worth more than longer ones.
+    """
     main, others = costs[:2], costs[2:]
 
     def round_s(arms: Sequence[Cost], count: int) -> float:
@@ -55,8 +60,9 @@ def schedule(costs: Sequence[Cost], seconds: float, tasks: int, mix: int) -> Sch
     one_of_each = min(tasks, max(mix, 2))
     options = [(len(others), count, GOOD_ROUNDS) for count in range(tasks, one_of_each, -mix)]
     options += [(joined, one_of_each, FAIR_ROUNDS) for joined in range(len(others), 0, -1)]
-    options += [(0, count, MIN_ROUNDS) for count in range(one_of_each, 0, -1)]
-    joined, count = next(((j, count) for j, count, least in options if main_rounds(j, count) >= least), (0, 1))
+    fewest = min(users, one_of_each)
+    options += [(0, count, FAIR_ROUNDS if counted else MIN_ROUNDS) for count in range(one_of_each, fewest, -1)]
+    joined, count = next(((j, count) for j, count, least in options if main_rounds(j, count) >= least), (0, fewest))
     rounds = max(min(main_rounds(joined, count), MAX_ROUNDS if len(main) > 1 else MIN_ROUNDS), 1)
     spare_s = seconds - rounds * round_s(main, count)
     rounds_of_others = min(int(spare_s / round_s(others[:joined], count)), rounds) if joined else 0

@@ -4,16 +4,19 @@ Tokens per round do not depend on the hardware or the load. N-gram types are rep
 runs for real while a grammar pins the reply to that text, so that all configs are judged on the same words.
 """
 
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tuner.core.history import Launch, Purpose, Sample
 from tuner.core.records import Config, Load, Outcome, PinnedText, Task
+from tuner.core.statistics import CONFIDENCE, widened
 from tuner.measure.runner import Runner, Session
 from tuner.predict.performance import PerformanceModel
-from tuner.prove.estimate import Counts
+from tuner.predict.round_time import LAUNCH_DOUBT
+from tuner.prove.estimate import Counts, Estimated, Estimates
 from tuner.prove.goal import Launches
 
 WRITING_SHARE = 0.9  # of its due, since a grammar slows the others by a tenth
@@ -64,6 +67,24 @@ class RoundCounter:
             for config, samples in found.items()
             for load in timed[config][0].loads
         ]
+
+    def estimated(self, launch: Launch, baseline: Launch, counted: Sequence[Launch]) -> Estimated | None:
+        """Each reply stands for a round. They all share their launch's error, which is added."""
+        places = {sample.request_id: place for place, sample in enumerate(baseline.counted)}
+        by_reply = {
+            side.config: [
+                replace(side, samples=(one,), round=places[one.request_id])
+                for one in side.counted
+                if one.request_id in places
+            ]
+            for side in (launch, baseline)
+        }
+        counts = self.counts(by_reply, counted) if all(by_reply.values()) else []
+        estimates = Estimates({config.id: launches for config, launches in by_reply.items()}, counts)
+        if len(counts) < 2 or not (gain := estimates.gain(launch.config.id, baseline.config.id)):
+            return None
+        whole = self.counts({launch.config: [launch], baseline.config: [baseline]}, counted)[0]
+        return Estimated(gain=widened(gain, math.sqrt(2) * LAUNCH_DOUBT, CONFIDENCE), counts=whole)
 
     def _to_launch(self, configs: Sequence[Config]) -> list[Config]:
         by_speculation = {self.model.speculation(config.knobs): config for config in configs}

@@ -32,6 +32,13 @@ class Counts(BaseModel):
     timed_ms_per_token: dict[int, float]  # of its launches' own replies, by round
 
 
+class Estimated(BaseModel):
+    """A trial's speed-up over the user's config, from its one launch and the counted text."""
+
+    gain: Interval
+    counts: Counts
+
+
 @dataclass(frozen=True)
 class Estimates:
     launches: Mapping[Argv, Sequence[Launch]]

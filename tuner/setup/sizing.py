@@ -121,7 +121,7 @@ class Prompts:
 
     def _take(self, tasks: Sequence[Task], round: int, count: int, seed: int) -> list[Task]:
         mix = self.workload.mix
-        start = round * -(-count // mix) * mix
+        start = round * (count if count < mix else -(-count // mix) * mix)  # small rounds take the kinds in turn
         taken: list[Task] = []
         for number in range(start, start + len(tasks)):
             task = tasks[number % len(tasks)]

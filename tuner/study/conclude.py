@@ -23,7 +23,7 @@ from tuner.study.search import Search
 
 # Shares of the time that is left when each stage begins.
 QUALITY_FIRST_SHARE = 0.15
-CONFIRM_SHARE = 0.7
+CONFIRM_SHARE = 0.77
 PROOF_SHARE = 0.7  # where other rows wait for theirs
 OVERTIME = 2  # a study of few trials goes on for at most this many times its plan, while the verdict is open
 GRACE_SHARE = 0.08  # of the budget, for proving the next in line when the winner has failed
@@ -112,6 +112,7 @@ class _Verdict:
             self._record(config, Proof((finding,)))
         self._result.notes += confirmed.notes
         self._result.counts, self._result.earlier_runs = list(confirmed.estimates.counts), confirmed.runs
+        self._result.estimated = confirmed.estimated
         self._result.finalists = tuple(config.id for config in confirmed.launches)
         return confirmed
 

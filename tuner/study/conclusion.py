@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from tuner.core.records import Finding
 from tuner.core.statistics import Interval
-from tuner.prove.estimate import Argv, Counts
+from tuner.prove.estimate import Argv, Counts, Estimated
 from tuner.prove.proof import Proof, Quality
 
 
@@ -48,6 +48,7 @@ class Conclusion(BaseModel):
     notes: list[str] = []
     open_question: OpenQuestion | None = None
     counts: list[Counts] = []
+    estimated: list[Estimated] = []  # trials that were not measured again
     earlier_runs: tuple[int, ...] = ()  # whose rounds are part of its evidence
     finalists: tuple[Argv, ...] = ()  # which those rounds count for
 

@@ -12,15 +12,16 @@ from tuner.core.text import many
 from tuner.predict.performance import PerformanceModel
 from tuner.prove.compare import MIN_ROUNDS, Cost, compare, failure, more_flawed, schedule
 from tuner.prove.counting import MIN_COUNTED_TASKS, RoundCounter
-from tuner.prove.estimate import Estimates
+from tuner.prove.estimate import Estimated, Estimates
 from tuner.prove.goal import Goal, Launches
 from tuner.setup.sizing import Prompts
 from tuner.study.conclusion import Conclusion, OpenQuestion
 from tuner.study.finalists import without_spare_context
 from tuner.study.search import Search
 
-COUNTING_SHARE = 0.4  # of the time for the confirmation
+COUNTING_SHARE = 0.5  # of the time for the confirmation
 MAX_COUNTED_TASKS = 320
+MAX_ESTIMATED = 24  # trials
 MAX_ROUNDS = 40
 TIGHT = 1.015  # an interval this close to its value leaves nothing to learn
 
@@ -36,6 +37,7 @@ class Confirmed:
     open_question: OpenQuestion | None
     runs: tuple[int, ...]  # the earlier ones, whose rounds count too
     notes: list[str] = field(default_factory=list)
+    estimated: list[Estimated] = field(default_factory=list)
 
 
 class Confirmation:
@@ -62,7 +64,8 @@ class Confirmation:
         costs = [Cost.of(launch, prompts.sizing.tasks) for launch in self._entrants.values()]
         is_counted = self._count(configs[1::-1], COUNTING_SHARE * (planned_until - started))
         most = prompts.least_tasks if is_counted else prompts.tasks_per_round
-        plan = schedule(costs, planned_until - self._now(), most, prompts.least_tasks)
+        left_s, users = planned_until - self._now(), prompts.load.concurrency or 1
+        plan = schedule(costs, left_s, most, prompts.least_tasks, users=users, counted=is_counted)
         configs = configs[: len(plan.rounds)]
         self._search.tell(
             "confirm",
@@ -75,9 +78,10 @@ class Confirmation:
             round_s = sum(self._launches[config][-1].total_s for config in pair)
             if self._now() + round_s > open_until or not self._compare(pair, (1, 1), plan.tasks, until):
                 break
-        if plan.tasks < min(prompts.workload.mix, prompts.sizing.tasks):
-            found.notes.append(f"The budget let only {plan.tasks} of the kinds of prompt into the confirmation.")
-        if left_out := len(self._entrants) - len(configs):
+        found.estimated = self._estimated(configs)
+        if (kinds := plan.tasks * self._next_round) < min(prompts.workload.mix, prompts.sizing.tasks):
+            found.notes.append(f"The budget let only {kinds} of the kinds of prompt into the confirmation.")
+        if (left_out := len(self._entrants) - len(configs)) and not found.estimated:
             found.notes.append(f"The budget left no time to confirm {many(left_out, 'more candidate')} for the front.")
         return found
 
@@ -92,7 +96,7 @@ class Confirmation:
             run
             for run in search.store.runs(search.study)
             if run.conclusion and "verdict" in run.conclusion and run.info.baseline_argv == self._own.id
-            if build_of(run.engine) == self._own.build
+            if build_of(run.engine) == self._own.build and not search.setup.replay  # which has no further replies
         ]
         ids = (*Conclusion.model_validate(runs[-1].conclusion).earlier_runs, runs[-1].id) if runs else ()
         return ids, [launch for run_id in ids for launch in search.store.launches(run_id, traces=True)]
@@ -107,11 +111,21 @@ class Confirmation:
             return False
         counter, load_s = self._counter(self._problem.model), self._entrants[main[0]].load_s
         tasks = min(len(self._tasks), counter.tasks_within(wide, seconds, load_s))
-        if tasks < 2 * max(MIN_COUNTED_TASKS, MIN_ROUNDS * self._prompts.tasks_per_round):
+        if tasks < max(1.5 * MIN_COUNTED_TASKS, 2 * MIN_ROUNDS * self._prompts.least_tasks):
             return False
         tell = partial(self._search.tell_counted, "confirm")
         self._counted += counter.count(wide, self._counted, self._now() + seconds, tell)
         return True
+
+    def _estimated(self, compared: Sequence[Config]) -> list[Estimated]:
+        """Of this run's other trials. Those without a drafter are counted at no cost."""
+        problem, run_id = self._problem, self._search.run_id
+        if not self._counted or not (baseline := problem.trials.baselines.get(run_id)):
+            return []
+        ours = {trial.config for trial in problem.trials.all if trial.run_id == run_id}.difference(compared)
+        launches = [launch for launch in problem.ranked if launch.config in ours][:MAX_ESTIMATED]
+        counter = self._counter(problem.model)
+        return [found for launch in launches if (found := counter.estimated(launch, baseline, self._counted))]
 
     def _compare(self, configs: Sequence[Config], rounds: Sequence[int], tasks: int, until: float) -> bool:
         """Returns whether every config had new prompts to answer."""

@@ -150,8 +150,12 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
     if recommended and stepped and conclusion.recommended:
         recommended = _stepped_down(recommended, conclusion.recommended, stepped.context_tokens, conclusion)
     on_front = Goal(quality=conclusion.quality).front(sound, keep_first=best is not None)
-    spare = _unconfirmed([one for one in _sound(trials, run) if one.config.id not in arms], on_front, conclusion)
-    plain = next((arm for arm in arms.values() if _is_plain(arm[0], own or best)), None)
+    once = [one for one in _sound(trials, run) if one.config.id not in arms]
+    spare = [_searched_row(arm[0], conclusion) for arm in _unconfirmed(once, on_front, conclusion)]
+    spare.sort(key=lambda row: not row.speedup)
+    plain = next(
+        (arm for arm in arms.values() if _is_plain(arm[0], like[0].config if (like := own or best) else None)), None
+    )
     proof = recommended.proof if recommended else None
     return Result(
         study=study,
@@ -161,16 +165,33 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
         baseline=row(own) if own else None,
         recommended=recommended,
         no_speculation=row(plain) if plain else None,
-        gain_over_no_speculation=gain(best, plain),
-        front=tuple(recommended if recommended and arm is best else row(arm) for arm in on_front),
+        gain_over_no_speculation=gain(best, plain) if plain else _gain_over_plain_trial(recommended, once, conclusion),
+        front=(
+            *(recommended if recommended and arm is best else row(arm) for arm in on_front),
+            *(one for one in spare if one.speedup),
+        ),
         trials=tuple(trials),
         notes=(*conclusion.notes, *(proof.all_notes if proof else ())),
         quality=tuple(conclusion.quality.values()),
-        unconfirmed=tuple(make_row(arm, conclusion, None, (), confirmed=False) for arm in spare),
+        unconfirmed=tuple(one for one in spare if not one.speedup),
         open_question=conclusion.open_question,
         undecided=row(arms[conclusion.open_question.argv]) if conclusion.open_question else None,
         counted_replies=max((counts.replies for counts in conclusion.counts), default=0),
     )
+
+
+def _searched_row(launch: Launch, conclusion: Conclusion) -> Row:
+    """With a speed-up only where the counted text takes the luck out of its one launch."""
+    argv = launch.config.id
+    found = next((one for one in conclusion.estimated if one.counts.argv == argv), None)
+    arm = Estimates({argv: [launch]}, [found.counts] if found else []).corrected(argv)
+    return replace(make_row(arm, conclusion, None, (), confirmed=False), speedup=found.gain if found else None)
+
+
+def _gain_over_plain_trial(best: Row | None, trials: Sequence[Launch], conclusion: Conclusion) -> Interval | None:
+    plain = next((one for one in trials if best and _is_plain(one, best.config)), None)
+    gain = _searched_row(plain, conclusion).speedup if plain else None
+    return (best.speedup or Interval(1, 1, 1)).over(gain) if best and gain else None
 
 
 def _contenders(arms: Sequence[Launches], own: Launches | None) -> list[Launches]:
@@ -244,8 +265,8 @@ def _stepped_down(row: Row, argv: Argv, context_tokens: int, conclusion: Conclus
     return _with_proof(smaller, conclusion.proof(argv))
 
 
-def _is_plain(launch: Launch, like: Launches | None) -> bool:
+def _is_plain(launch: Launch, like: Config | None) -> bool:
     """Without speculation, and with the cache and the ubatch of the config that it is compared with."""
     knobs = launch.config.knobs
-    same = not like or all(knobs.get(knob) == like[0].config.knobs.get(knob) for knob in ("kv_type", "ubatch"))
+    same = not like or all(knobs.get(knob) == like.knobs.get(knob) for knob in ("kv_type", "ubatch"))
     return knobs["speculation"] == "none" and same

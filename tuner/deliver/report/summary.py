@@ -65,7 +65,10 @@ def _undecided(result: Result, question: OpenQuestion, load: str) -> str:
     if not question.gain:
         return f"Undecided: the budget ended before {rival} was compared with yours, {load}."
     gain = wording.ratio(question.gain)
-    return f"Undecided: {rival} ran at {gain} your current config, {load}, so a gain is neither shown nor ruled out."
+    found = f"Undecided: {rival} may be {gain} your current config, {load}, at the confidence that a claim needs."
+    if result.run.info.replay or question.settling_s > MAX_SUGGESTED_S:
+        return found
+    return f"{found} About {many(math.ceil(question.settling_s / 60), 'more minute')} would settle it."
 
 
 def gain_over_no_speculation(result: Result) -> str:
@@ -103,7 +106,7 @@ def next_step(result: Result, options: Sequence[str] = ()) -> str:
     """`options` lead a command to the storage that the study is in."""
     if result.verdict == Verdict.UNFINISHED:
         return "run the same 'tuner optimize' again, which resumes the study."
-    if question := result.open_question:
+    if (question := result.open_question) and not result.run.info.replay:
         minutes = math.ceil(min(max(question.settling_s, result.run.info.budget_s, 60), MAX_SUGGESTED_S) / 60)
         return f"run the same 'tuner optimize' with --budget {minutes}m, which adds to this evidence."
     return shlex.join([*_next_command(result), *options])

@@ -24,6 +24,7 @@ BRIEF = ("#", "Config", "Speed-up", "Decode t/s", "Context", "KV cache", "Peak M
 BRIEF_UNDER_LOAD = ("#", "Config", "Speed-up", "Total t/s", "User t/s", "Context", "KV cache", "Peak MiB")
 LOAD_COLUMNS = ("Config", "Load", "Total t/s", "User t/s", "TTFT ms", "TPOT ms", "Goodput /s")
 LATENCIES = "TTFT: time to first token, queueing included. TPOT: time per later token. Both are p50 / p90."
+ONE_LAUNCH = "one launch"
 UNCONFIRMED = (
     "These configs offer more context, a more precise cache or less memory. They ran once in the search, and their "
     "speed was not confirmed."
@@ -162,6 +163,7 @@ def listed_unconfirmed(result: Result) -> list[ListedRow]:
 def _listed(result: Result, number: str, row: Row) -> ListedRow:
     roles = {"recommended": result.recommended, "yours": result.baseline, "undecided": result.undecided}
     marks = tuple(mark for mark, other in roles.items() if other and other.config == row.config)
+    marks += (ONE_LAUNCH,) * bool(row.speedup and not row.confirmed and result.verdict != Verdict.UNFINISHED)
     name = _marked(label(row.config.knobs, result.own_knobs), marks)
     return ListedRow(number, f"{number}. {name}" if number else name, row, marks)
 
@@ -268,6 +270,8 @@ def provenance(result: Result, rows: Sequence[ListedRow]) -> str:
     if result.counted_replies and result.recommended:
         timed = many(result.recommended.figures.replies, "reply", "replies")
         source += f" Speeds rest on {timed} timed, and on {result.counted_replies:,} whose drafts were counted."
+    if any(ONE_LAUNCH in one.marks for one in rows):
+        source += f" A row marked '{ONE_LAUNCH}' was timed only in the search, and is not proved."
     unfilled = " *Not tested with a full context; every peak shown is that on the workload."
     return f"{source} Intervals are 95%.{_device_memory(result)}" + unfilled * (
         not all(is_filled(one.row) for one in rows)
