@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.simulated import SimulatedTestbed, setup_of, study
 from tuner.core.history import Purpose
+from tuner.core.records import Load
 from tuner.deliver.report.document import study_document
 from tuner.deliver.report.summary import headline
 from tuner.store.store import Store
@@ -40,17 +41,17 @@ def test_both_configs_are_counted_on_the_same_text_which_the_search_never_saw():
 
 
 def test_with_too_few_prompts_to_count_on_the_rounds_alone_decide():
-    result = study(card_for(16, 3, held_out=24))
+    result = study(card_for(16, 3, held_out=12))
     assert (result.verdict, result.counted_replies) == ("improved", 0)
 
 
 def test_an_open_verdict_says_so_spends_no_time_on_the_users_own_config_and_a_rerun_adds_to_it():
-    first = study(card_for(5, 4, budget=330, launch_noise=0.06))
+    first = study(card_for(6, 4, budget=330, launch_noise=0.06))
     assert (first.verdict, first.settled, study_document(first)["settled"]) == ("keep-current", False, False)
     assert headline(first).startswith("Undecided")
     assert "would settle it" in headline(first)
     assert not first.recommended.proof
-    second = study(card_for(5, 4, budget=330, launch_noise=0.06))
+    second = study(card_for(6, 4, budget=330, launch_noise=0.06))
     assert second.baseline.figures.launches >= 2 * first.baseline.figures.launches
 
 
@@ -60,3 +61,30 @@ def test_equal_configs_are_settled_without_a_claim(seed):
     setup = setup_of(flags, knobs={"batch": [512, 1024, 4096]}, budget=600, seed=seed, sampler="grid")
     result = study(SimulatedTestbed(setup, prompt_spread=0.15, launch_noise=0.005, seed=seed))
     assert (result.verdict, result.settled) == ("keep-current", True)
+
+
+def test_the_fronts_other_rows_get_a_speed_from_their_one_launch_and_the_counted_text():
+    knobs = {
+        "speculation": ["none", "mtp"],
+        "draft_max": [4],
+        "kv_type": ["f16", "q8_0"],
+        "context": ["own", "largest"],
+    }
+    setup = setup_of("-ngl 99 -c 8192 --spec-type draft-mtp --spec-draft-n-max 12", knobs=knobs, budget=330)
+    testbed = SimulatedTestbed(setup, prompt_spread=0.15, launch_noise=0.005)
+    result = study(testbed)
+    once = [row for row in result.front if not row.confirmed]
+    assert once
+    assert all(row.speedup.low < true_gain(testbed, row) < row.speedup.high < 1.25 * row.speedup.value for row in once)
+    plain_s = testbed.true_seconds(setup.baseline.render({"speculation": "none"}).knobs)
+    over_plain = result.gain_over_no_speculation
+    assert over_plain.low < plain_s / testbed.true_seconds(result.recommended.config.knobs) < over_plain.high
+
+
+def test_a_round_has_a_task_for_each_user_however_short_the_budget():
+    flags = "-ngl 99 -np 4 -c 8192 --spec-type draft-mtp --spec-draft-n-max 12"
+    setup = setup_of(flags, knobs={"speculation": ["mtp"], "draft_max": [3]}, load=Load(4), budget=90)
+    result = study(SimulatedTestbed(setup, limit_mib=60000))
+    rounds = Store().launches(result.run.id, purpose=Purpose.CONFIRM)
+    assert rounds
+    assert all(len(launch.counted) >= 4 for launch in rounds)

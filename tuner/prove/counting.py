@@ -20,7 +20,7 @@ from tuner.prove.estimate import Counts, Estimated, Estimates
 from tuner.prove.goal import Launches
 
 WRITING_SHARE = 0.9  # of its due, since a grammar slows the others by a tenth
-MIN_WAVES = 3  # of requests that a launch has time for, since it must wait for its last
+LAST_WAVE = 0.7  # of a task's time: none is begun with less left, since a launch must wait for its last
 MIN_COUNTED_TASKS = 12  # fewer would add more noise than they take out
 
 
@@ -92,24 +92,27 @@ class RoundCounter:
         writer, *others = sorted(drafting, key=self._can_be_pinned) or configs[:1]
         return [writer, *filter(self._can_be_pinned, others)]
 
+    def _users(self, config: Config, seconds: float) -> int:
+        """As many at once as get the most tasks done in that time."""
+        counts = (2**power for power in range(int(config.knobs["parallel"]).bit_length()))
+        return max(counts, key=lambda users: users * (seconds // (users * self._task_s(config, users))))
+
     def _task_s(self, config: Config, users: int) -> float:
         request_s = self.model.request_seconds(config.knobs, Load(users))
         return max(request_s * statistics.fmean(map(len, self.tasks)), 1e-6)
 
     def _work(self, launches: Sequence[Launch], session: Session, *, writes: bool, until: float) -> None:
-        slots, done = int(session.config.knobs["parallel"]), self._counted(session.config, launches)
-        left_s = until - self.runner.testbed.now()
-        while (wave_s := slots * self._task_s(session.config, slots)) * MIN_WAVES > left_s and slots > 1:
-            slots //= 2
-        until -= min(wave_s, left_s) / 2
+        done, left_s = self._counted(session.config, launches), until - self.runner.testbed.now()
+        users = self._users(session.config, left_s)
+        until -= LAST_WAVE * min(users * self._task_s(session.config, users), left_s)
         texts = [one for name, one in _usable(launches).items() if name not in done]
         if texts and self._can_be_pinned(session.config):
             pins = [PinnedText(one.request_id, one.kind, one.reply.prompt_ids, one.reply.output_ids) for one in texts]
-            session.pinned(pins, slots, until=until)
+            session.pinned(pins, users, until=until)
         if writes:
             asked = {sample.request_id for launch in launches for sample in launch.samples if sample.timed}
             fresh = [task for task in self.tasks if not any(request.id in asked for request in task)]
-            session.serve(fresh, Load(slots), until=until)
+            session.serve(fresh, Load(users), until=until)
 
     def _counted(self, config: Config, launches: Sequence[Launch]) -> dict[str, Sample]:
         """Any text will do without a drafter. With one, its own rounds are needed."""

@@ -49,12 +49,16 @@ class SearchSpace:
         """The same speculation on as many slots as fit, each with room for the longest of these tasks.
 
         They share one cache, since with a cache for each the engine splits a batch of unequal drafts into many passes.
+        A recurrent model's batch is split either way.
         """
+        is_shared = not (self.baseline.target_shape and self.baseline.target_shape.is_recurrent)
         tokens = max(
             len(json.dumps([it[-1].messages, it[-1].fields])) / CHARACTERS_PER_TOKEN + it[-1].max_tokens for it in tasks
         )
         context = min(CONTEXT_STEP * (int(tokens) // CONTEXT_STEP + 2), self.context_tokens)
-        wide = ({**config.knobs, "parallel": slots, "kv_unified": True, "context": context} for slots in COUNTING_SLOTS)
+        wide = (
+            {**config.knobs, "parallel": slots, "kv_unified": is_shared, "context": context} for slots in COUNTING_SLOTS
+        )
         return next(
             (one for one in map(self.baseline.render, wide) if self.can_launch(one) and self.fit.should_fit(one)), None
         )

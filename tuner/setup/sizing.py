@@ -95,13 +95,18 @@ class Prompts:
         spread = max(len(self.workload.confirm) // mix // FEWEST_ROUNDS, 1) * mix
         return min(self.sizing.tasks, spread) if self._once else self.sizing.tasks
 
+    @property
+    def other_load_tasks(self) -> int:
+        """About what the other load adds to a round, in tasks of the study's own."""
+        return max(self.load.concurrency or 0, 2) if self._other_load else 0
+
     def traffic(self, round: int, count: int, seed: int) -> dict[Load, list[Task]]:
         """A round's tasks under each load. The other load's come from the far end of the prompts."""
         if self._once and (round + 1) * count > max(len(self.workload.confirm), count):
             return {}
         traffic = {self.load: self.confirm(round, count, seed)}
         if other := self._other_load:
-            few = max(other.concurrency or 0, self.workload.mix)
+            few = max(other.concurrency or 0, min(count // (self.load.concurrency or 1), self.workload.mix))
             asked = {task[0].id for task in traffic[self.load]}
             tasks = self._take(self.workload.confirm[::-1], round, few, seed + round + 1)
             traffic[other] = [task for task in tasks if task[0].id not in asked]

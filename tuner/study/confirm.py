@@ -62,6 +62,7 @@ class Confirmation:
         """An open verdict takes it on to `open_until`, and a machine that is slower than in the search to `until`."""
         started, prompts, configs = self._now(), self._prompts, list(self._entrants)
         costs = [Cost.of(launch, prompts.sizing.tasks) for launch in self._entrants.values()]
+        costs = [replace(cost, startup_s=cost.seconds(prompts.other_load_tasks)) for cost in costs]
         is_counted = self._count(configs[1::-1], COUNTING_SHARE * (planned_until - started))
         most = prompts.least_tasks if is_counted else prompts.tasks_per_round
         left_s, users = planned_until - self._now(), prompts.load.concurrency or 1

@@ -81,7 +81,7 @@ def _reading_saved(launch: Launch, baseline: Launch | None) -> float:
 def _may_win(problem: Problem, launch: Launch) -> bool:
     """As measured, or by the model, whose doubt must leave no worthwhile gain open."""
     trial, (gain, doubt) = problem.trials.find(launch.config), problem.predict(launch.config)
-    return bool(trial and (problem.trials.speedup(trial) or 0) > 1) or gain + 2 * doubt > math.log(WORTHWHILE_GAIN)
+    return bool(trial and (problem.trials.speedup(trial) or 0) > 1) or gain + 3 * doubt > math.log(WORTHWHILE_GAIN)
 
 
 def _runner_up(contenders: list[tuple[Config, Launch]]) -> list[tuple[Config, Launch]]:

@@ -20,6 +20,7 @@ from tuner.study.conclusion import Conclusion, OpenQuestion, Verdict
 
 OPTIMIZE = "optimize"
 MAX_UNCONFIRMED = 4
+ON_MANY_SLOTS = (Purpose.TEXT, Purpose.COUNT)  # configs that nobody would be given
 NIGHTLY_SEARCH = "nightly-search"  # a kind of run that teaches later searches, and that no report shows
 
 
@@ -105,7 +106,7 @@ def load_result(store: Store, study: Study, run: Run | None = None) -> Result:
         launches = _sound(trials, run)
     return replace(
         _result(study, run, conclusion, [launch for launch in launches if launch.counted], trials),
-        failed_checks=tuple(launch for launch in checks if launch.outcome != Outcome.OK),
+        failed_checks=tuple(one for one in checks if one.outcome != Outcome.OK and one.purpose not in ON_MANY_SLOTS),
         baselines=baselines(store, runs, trials),
     )
 

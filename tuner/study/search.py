@@ -25,7 +25,7 @@ from tuner.study.related import related_launches
 
 TEXT_SHARE, TEXT_LAUNCHES = 0.08, 3  # for gathering text: of the budget, and at most as long as so many trials
 MAX_TEXT_TASKS = 64  # each is replayed for every n-gram config that is considered
-MIN_TEXT_GAIN = 4  # times the tasks of a trial
+MIN_TEXT_GAIN = 3  # times the tasks of a trial
 DOOMED_AFTER = 3  # failures that are not about memory, with nothing having worked
 CUTOFF_FACTOR, CUTOFF_SLACK_S = 4, 10  # on one request, against the baseline's slowest
 
@@ -102,9 +102,14 @@ class Search:
         drafting = [one for one in space.choices.calibrations if model.drafter_of(one) and not space.baseline.on_cpu]
         configs = map(space.config, drafting or [{"speculation": "none"}])
         wide = [found for config in configs if (found := space.on_many_slots(config, tasks))]
-        if wide and len(tasks) >= MIN_TEXT_GAIN * prompts.sizing.tasks and len(space.choices.active) > 1:
-            seconds = min(TEXT_SHARE * self.setup.settings.budget, TEXT_LAUNCHES * baseline.total_s)
-            counter = RoundCounter(self.runner, model, tasks, prompts.workload.mix, Purpose.TEXT)
+        if not wide or len(space.choices.active) < 2:
+            return True
+        seconds = min(TEXT_SHARE * self.setup.settings.budget, TEXT_LAUNCHES * baseline.total_s)
+        counter = RoundCounter(self.runner, model, tasks, prompts.workload.mix, Purpose.TEXT)
+        if (
+            min(len(tasks), counter.tasks_within(wide, seconds, baseline.load_s))
+            >= MIN_TEXT_GAIN * prompts.sizing.tasks
+        ):
             texts = counter.count(wide, (), self.runner.testbed.now() + seconds, partial(self.tell_counted, "search"))
             sound = [launch for launch in texts if launch.outcome == Outcome.OK]
             self._related, self._posed = replace(self._related, texts=(*sound, *self._related.texts)), None
