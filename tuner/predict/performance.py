@@ -44,7 +44,7 @@ _RUN_DOUBT = 0.5
 _TEXT_DOUBT = 0.15 * math.sqrt(1000)
 # Of tokens per round: at a depth taken from another, in a chain, for each setting of the drafter that differs,
 # at a depth that none has reached, and with no launch of the drafter at all.
-_DEPTH_DOUBT, _CHAIN_DOUBT, _SETTING_DOUBT, _DEEPER_DOUBT, _BLIND_DOUBT = 0.02, 0.04, 0.07, 0.1, 0.3
+_DEPTH_DOUBT, _CHAIN_DOUBT, _SETTING_DOUBT, _DEEPER_DOUBT, _BLIND_DOUBT = 0.02, 0.04, 0.06, 0.1, 0.3
 
 
 class Prediction(NamedTuple):
@@ -174,7 +174,7 @@ class PerformanceModel:
         differing_counts, logs_ms, time_doubts, text_doubts = np.array(estimates).T
         weights = 1 / (text_doubts**2 + differing_counts * _SETTING_DOUBT**2 + 1e-6)
         is_novel = drafter and set(drafter.settings).difference(*(one.settings for one in alike))
-        count_doubt = max(weights.sum() ** -0.5, _SETTING_DOUBT if is_novel else 0)
+        count_doubt = math.hypot(weights.sum() ** -0.5, _SETTING_DOUBT if is_novel else 0)
         by_rule = [
             one
             for one in self._evidence

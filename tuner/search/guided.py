@@ -21,6 +21,7 @@ from tuner.search.space import Point
 
 # Gains are logarithms of speed-ups.
 FRONT_WORTH = 0.06  # a new row of the front comes before any gain that is expected to be smaller
+LAST_HOPE = 0.004  # before a search ends with nothing to confirm, a gain that is expected to be this small is tried
 FRONT_SLACK = 0.2  # a launch stands for a trade-off that is not this much quicker
 OPTIMISM = 0.5  # standard deviations, in what Optuna maximises
 FAILURE_DISCOUNT = 0.3  # of a type's promise, for each of its launches that failed
@@ -65,7 +66,9 @@ class Guided:
             return row, True
         if leader is None:
             return None, False
-        return _calibrating(problem, goal, leader), improvement(leader) >= LOG_MIN_GAIN
+        has_rival = best is not None and best.config != problem.trials.own
+        least = LOG_MIN_GAIN if has_rival else LAST_HOPE
+        return _calibrating(problem, goal, leader), improvement(leader) >= least
 
     def _pools(self, problem: Problem, goal: Goal, home: Knobs) -> dict[Value, list[Candidate]]:
         """One small study for the knobs that all types share, and then one for each type's own."""
