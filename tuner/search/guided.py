@@ -24,6 +24,7 @@ FRONT_WORTH = 0.06  # a new row of the front comes before any gain that is expec
 LAST_HOPE = 0.004  # before a search ends with nothing to confirm, a gain that is expected to be this small is tried
 FRONT_SLACK = 0.2  # a launch stands for a trade-off that is not this much quicker
 OPTIMISM = 0.5  # standard deviations, in what Optuna maximises
+UNSHARED = 0.7  # of the doubt about two configs that draft differently
 FAILURE_DISCOUNT = 0.3  # of a type's promise, for each of its launches that failed
 CALIBRATION_COST = math.log(2)  # the deepest draft that is tried is at most this much slower than the best
 FIRST_TRIALS, LATER_TRIALS, KEPT_POINTS = 24, 6, 4  # in one study of the model; later ones go on from the kept points
@@ -167,6 +168,8 @@ def _improvement(problem: Problem, best: Config) -> Callable[[Candidate], float]
 
     def improvement(one: Candidate) -> float:
         lead, doubt = one.gain - to_beat, math.sqrt(max(one.doubt**2 - shared**2, 1e-4))
+        if problem.model.speculation(one.config.knobs) != problem.model.speculation(best.knobs):
+            doubt = max(doubt, UNSHARED * min(one.doubt, shared))
         expected = lead * NormalDist().cdf(lead / doubt) + doubt * NormalDist().pdf(lead / doubt)
         types = set(chain(one.point["speculation"]))
         return expected * FAILURE_DISCOUNT ** sum(other <= types if other else not types for other in failed)

@@ -102,7 +102,7 @@ class Search:
         drafting = [one for one in space.choices.calibrations if model.drafter_of(one) and not space.baseline.on_cpu]
         configs = map(space.config, drafting or [{"speculation": "none"}])
         wide = [found for config in configs if (found := space.on_many_slots(config, tasks))]
-        if not wide or len(space.choices.active) < 2:
+        if not wide or set(space.choices.active) == {"none"}:
             return True
         seconds = min(TEXT_SHARE * self.setup.settings.budget, TEXT_LAUNCHES * baseline.total_s)
         counter = RoundCounter(self.runner, model, tasks, prompts.workload.mix, Purpose.TEXT)
