@@ -46,12 +46,12 @@ def test_with_too_few_prompts_to_count_on_the_rounds_alone_decide():
 
 
 def test_an_open_verdict_says_so_spends_no_time_on_the_users_own_config_and_a_rerun_adds_to_it():
-    first = study(card_for(6, 4, budget=330, launch_noise=0.06))
+    first = study(card_for(7, 4, budget=330, launch_noise=0.06))
     assert (first.verdict, first.settled, study_document(first)["settled"]) == ("keep-current", False, False)
     assert headline(first).startswith("Undecided")
     assert "would settle it" in headline(first)
     assert not first.recommended.proof
-    second = study(card_for(6, 4, budget=330, launch_noise=0.06))
+    second = study(card_for(7, 4, budget=330, launch_noise=0.06))
     assert second.baseline.figures.launches >= 2 * first.baseline.figures.launches
 
 
