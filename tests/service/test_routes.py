@@ -139,6 +139,8 @@ def test_a_waiting_job_says_why(serving, store):
         (None, {"command": "llama-server -m a.gguf -ngl 99"}, ["small", "large"]),
         (None, {"command": "llama-server -m a.gguf --device none"}, ["cpu"]),
         (None, {"command": "llama-server -m a.gguf -ngl 99", "gpu": "cpu"}, ["cpu"]),
+        (None, {"command": "llama-server -m a.gguf -ngl 99 -ts 1,1"}, []),
+        (None, {"command": "llama-server -m a.gguf -ngl 99", "gpu": "0,1"}, []),
         (None, {"command": "llama-server -m a.gguf"}, ["cpu", "small", "large"]),
     ],
 )

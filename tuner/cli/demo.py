@@ -33,13 +33,13 @@ def demo(
 
     from tuner.machine.convert import SMOL_135M, SMOL_360M, small_model
     from tuner.machine.install import install_engine
-    from tuner.machine.select import attached_gpus, select_gpu
+    from tuner.machine.select import attached_gpus, engine_names, select_gpu
     from tuner.setup.settings import load_settings
 
-    gpu = gpu or (None if attached_gpus() else "cpu")
-    on_cpu = select_gpu(gpu).card.is_cpu
+    gpu = gpu or next((one.card.uuid for one in attached_gpus()), "cpu")
+    on_cpu = not engine_names(gpu) and select_gpu(gpu).card.is_cpu
     say("Getting llama.cpp from conda-forge, and SmolLM2 360M and 135M from huggingface.co: 2 GB of disk, once.")
-    binary = binary or str(install_engine(None, cuda=not on_cpu))
+    binary = binary or str(install_engine(None, cuda=not on_cpu and "vulkan" not in str(gpu).lower()))
     model, drafter = (str(small_model(repo, "Q8_0")) for repo in (SMOL_360M, SMOL_135M))
     placement = f"--threads {min(max((os.cpu_count() or 1) // 2, 1), 8)}" if on_cpu else "--n-gpu-layers 99"
     command = f"--model {shlex.quote(model)} --ctx-size 2048 --parallel 1 --fit off --flash-attn on {placement}"

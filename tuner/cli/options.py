@@ -42,7 +42,12 @@ StoredName = Annotated[
     ),
 ]
 
-Gpu = Annotated[str | None, _text("A profile such as 5090m, a card's name, an index, a UUID, or cpu.")]
+Gpu = Annotated[
+    str | None,
+    _text(
+        "A profile such as 5090m, a card's name, index or UUID, a device such as Vulkan0, a list of them, all, or cpu."
+    ),
+]
 Workload = Annotated[
     str | None,
     _text("coding (the default), chat, json, long-context, or a JSON Lines file.", offers=completion.workloads),

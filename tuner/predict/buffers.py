@@ -67,7 +67,8 @@ def weights(shape: ModelShape, demand: Demand) -> Split:
     gpu_mib -= _by_layer(shape, demand, shape.per_layer(shape.ffn_mib)[: demand.cpu_ffn_layers]).gpu_mib
     head_mib = shape.mtp_mib if demand.loads_head else 0
     gpu_mib += head_mib * held[shape.layers] + shape.output_mib * held[-1]
-    return Split(gpu_mib + shape.tied_output_mib * held[-1], shape.weights_mib - shape.mtp_mib + head_mib - gpu_mib)
+    tied_mib = shape.tied_output_mib * bool(held[-1])  # a tensor split leaves it whole on each device
+    return Split(gpu_mib + tied_mib, shape.weights_mib - shape.mtp_mib + head_mib - gpu_mib)
 
 
 def experts_on_host(shape: ModelShape, demand: Demand) -> Split:

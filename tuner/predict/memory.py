@@ -27,9 +27,7 @@ _DOUBT = {"weights": 0.01, "KV cache": 0.02, "recurrent state": 0.05, "drafter":
 _DOUBT |= {"rollback state": 0.05, "expert cache": 0.05}
 _DOUBT_OF_OTHERS = 0.3
 _NOISE_MIB = 15
-_REPORTED_SHARE = (
-    0.05  # of those doubts and that noise which come from a driver, where the engine's report is the meter
-)
+_REPORTED_SHARE = 0.02  # of a driver's doubts and noise, where the engine's report is the meter
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,9 @@ class MemoryModel:
             return self._on_several(demand, filled_tokens)
         parts, floor_mib, host_mib = self._arithmetic(demand, filled_tokens)
         if self.corrections:
-            correction = sum(mib * self.corrections.get(term, 0) for term, mib in _doubts(demand, parts).items())
+            correction = sum(
+                mib * self.corrections.get(term, 0) for term, mib in _doubts(self.target, demand, parts).items()
+            )
             parts["correction"] = max(correction, floor_mib - sum(parts.values()))
         device_mib = sum(parts.values())
         shown = {name: mib for name, mib in parts.items() if mib}
@@ -87,7 +87,7 @@ class MemoryModel:
             parts, floor_mib, _ = self._arithmetic(seen.demand, seen.filled_tokens)
             # Far below the floor, the launch was not what its demand says, or its memory could not be read.
             if seen.peak_mib > 0.8 * floor_mib:
-                doubts.append(_doubts(seen.demand, parts))
+                doubts.append(_doubts(self.target, seen.demand, parts))
                 misses.append(seen.peak_mib - sum(parts.values()))
                 noises.append(_NOISE_MIB * _driver_share(seen.demand))
         if not misses:
@@ -203,7 +203,7 @@ def _driver_share(demand: Demand) -> float:
     return _REPORTED_SHARE if demand.device in demand.unmetered else 1
 
 
-def _doubts(demand: Demand, parts: Mapping[str, float]) -> dict[str, float]:
+def _doubts(target: ModelShape, demand: Demand, parts: Mapping[str, float]) -> dict[str, float]:
     """The ways in which the arithmetic may be wrong for this demand, each with its likely size in MiB."""
     cache = f"{demand.k_bits:g}/{demand.v_bits:g} bits"
     doubts = {name: mib * _DOUBT.get(name, _DOUBT_OF_OTHERS) for name, mib in parts.items()}
@@ -212,6 +212,15 @@ def _doubts(demand: Demand, parts: Mapping[str, float]) -> dict[str, float]:
     doubts[cache] = 30 * driver
     if demand.device:
         doubts[f"runtime of {demand.device}"] = 100 * driver
+        # A device's few layers need not include the widest moment of the whole model.
+        hidden_mib = 4 * demand.ubatch * target.width / 2**20
+        for part in ("KV cache", "recurrent state"):
+            doubts[f"activations beside a {part}"] = 6 * hidden_mib * bool(parts[part])
+        if len(demand.shares) > 1 and parts["weights"]:
+            place = "first" if demand.device == demand.shares[0][0] else "later"
+            doubts[f"inputs of a {'share of tensors' if demand.splits_tensors else f'{place} device'}"] = (
+                10 * hidden_mib
+            )
     doubts[f"KV cache at {cache}"] = parts["KV cache"] * (0.1 if min(demand.k_bits, demand.v_bits) < 4.5 else 0.005)
     for kind in demand.speculation:  # forks keep spare recurrent states
         doubts[kind] = 20 * driver + parts["recurrent state"]

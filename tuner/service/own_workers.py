@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tuner.machine.select import attached_gpus, select_gpu
+from tuner.machine.select import attached_gpus, engine_names, select_gpu
 from tuner.service.access import TOKEN_VARIABLE
 from tuner.service.offers import OfferedStudy
 
@@ -26,7 +26,8 @@ def default_gpus(offers: Iterable[OfferedStudy]) -> list[str]:
 @contextmanager
 def running_workers(gpus: Sequence[str], arguments: Sequence[str], storage: str | None) -> Iterator[None]:
     for gpu in gpus:
-        select_gpu(gpu)
+        if not engine_names(gpu):  # only the worker's engine knows those
+            select_gpu(gpu)
     # The storage's URL may hold a password, and a command line is for every user to read.
     env = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
     env |= {"TUNER_STORAGE": storage} if storage else {}

@@ -17,12 +17,14 @@ from tuner.core.errors import BadInput, CannotRun, TunerError
 from tuner.core.records import Card
 from tuner.core.signals import on_signal, signal_main
 from tuner.deliver.report.excerpts import shareable
+from tuner.deployments import Deployment
 from tuner.describe.dialect import dialects
 from tuner.describe.flags import known_flags
-from tuner.machine.select import hold, select_gpu
+from tuner.machine.select import engine_names, hold, select_gpu
 from tuner.search.samplers import find_sampler
 from tuner.service.cards import is_meant_for
 from tuner.service.offers import OfferedStudy
+from tuner.setup.listed_devices import find_gpu
 from tuner.setup.naming import continued
 from tuner.setup.prepare import prepared, with_preset
 from tuner.setup.progress import Consent, Progress
@@ -57,7 +59,8 @@ class Worker:
         lease_s: float = LEASE_S,
     ) -> None:
         """With no `offers` it takes any study, and reads the file where the service has it."""
-        self._card = select_gpu(gpu).card
+        here = Settings.model_validate({**overrides, "gpu": gpu})
+        self._card = (find_gpu(here, Deployment()) if engine_names(gpu) else select_gpu(gpu)).card
         self._store = store
         self._queue = Queue(store.database)
         self._offers = offers
@@ -183,6 +186,8 @@ def _warm_up() -> None:
 
 
 def _is_attached(wanted: str, card: Card) -> bool:
+    if names := engine_names(wanted):
+        return [name.lower() for name in names] == [device.name.lower() for device in card.members]
     try:
         return select_gpu(wanted).card.name == card.name
     except CannotRun:

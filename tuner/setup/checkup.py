@@ -9,11 +9,12 @@ from importlib.util import find_spec
 from tuner.core import paths
 from tuner.core.errors import CannotRun, TunerError
 from tuner.core.text import many
+from tuner.deployments import Deployment
 from tuner.machine.host import HostGpu
 from tuner.machine.launchers.docker import DockerLauncher
-from tuner.machine.select import select_gpu
 from tuner.measure.conditions import named
 from tuner.setup.engines import probe_named
+from tuner.setup.listed_devices import find_gpu
 from tuner.setup.settings import Settings
 from tuner.store.store import Store
 
@@ -46,7 +47,7 @@ def _check(name: str, look: Callable[[], str], *, required: bool) -> Readiness:
 
 
 def _gpu(settings: Settings) -> str:
-    gpu = select_gpu(settings.gpu)
+    gpu = find_gpu(settings, Deployment())
     card, reading = gpu.card, gpu.read()
     if busy := [tenant for tenant in gpu.tenants() if not tenant.is_desktop]:
         raise CannotRun(f"The {card.name} is in use by {named(busy)}.", "Stop that for the study, or use --pause.")

@@ -19,7 +19,7 @@ GUIDE = {
     "from": ("The deployment that the command is read from.", None),
     "model": ("A GGUF path or a hub reference.", None),
     "draft": ("A drafter to try, if the command has none.", "user/repo:Q8_0"),
-    "gpu": ("A profile, a card's name, an index, a UUID, or cpu. By default the attached card.", "5090m"),
+    "gpu": ("A profile, name, index or device such as Vulkan0, a list, or cpu. By default the command's.", "5090m"),
     "workload": ("coding, chat, json, long-context, or a JSON Lines file of your prompts.", "coding"),
     "binary": ("The server to run, if not the command's own.", "~/llama.cpp/build/bin/llama-server"),
     "image": ("Or a container image.", "ghcr.io/ggml-org/llama.cpp:server-cuda"),
