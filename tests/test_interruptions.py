@@ -90,6 +90,30 @@ def test_a_stop_is_heeded_whatever_a_library_makes_of_it(library):
     assert (done.returncode, done.stderr) == (130, "")
 
 
+STOP_THAT_BECOMES_AN_ERROR = """
+import signal
+from tuner.cli.optimize import run
+from tuner.cli.stopping import stoppable
+from tuner.setup.prepare import ThisMachine
+from tuner.setup.settings import Settings
+
+class CutShort(ThisMachine):
+    def select_gpu(self, wanted):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            raise RuntimeError
+
+with stoppable():
+    run(Settings(command="llama-server -m a.gguf", machine=CutShort()), yes=False, as_json=False)
+"""
+
+
+def test_a_stop_that_becomes_another_error_still_says_how_to_resume():
+    done = subprocess.run([sys.executable, "-c", STOP_THAT_BECOMES_AN_ERROR], capture_output=True, text=True)
+    assert (done.returncode, "resumes" in done.stderr) == (130, True)
+
+
 STOP_WITHIN_A_WRITE = """
 import signal, time, sqlalchemy
 from tuner.cli.stopping import stoppable

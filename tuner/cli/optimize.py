@@ -8,6 +8,7 @@ from tuner.cli import options
 from tuner.cli.given import settings_from
 from tuner.cli.output import BAD_NEWS, print_json, say
 from tuner.cli.report import show
+from tuner.cli.stopping import as_interruption
 
 if TYPE_CHECKING:
     from tuner.setup.settings import Settings
@@ -49,7 +50,7 @@ def run(settings: "Settings", *, yes: bool, as_json: bool) -> "Result":
     from tuner.cli.interaction import consent, watching
 
     try:
-        with watching() as watcher:
+        with as_interruption(), watching() as watcher:
             result = api.optimize(settings, watcher=watcher, consent=consent(yes))
     except KeyboardInterrupt:
         say("Interrupted. Every finished trial is stored, and the same command resumes the study.")

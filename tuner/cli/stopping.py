@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from tuner.core.signals import on_signal, signal_main_soon
 
 INTERRUPTED = 130
 _OF_TERMINAL = [number for number in signal.Signals if number.name in ("SIGINT", "SIGHUP")]  # Windows has no SIGHUP
+_stopping = threading.Event()
 
 
 class _Stop(KeyboardInterrupt):
@@ -16,17 +18,25 @@ class _Stop(KeyboardInterrupt):
 
 
 @contextmanager
-def stoppable() -> Iterator[None]:
-    is_stopping = False
+def as_interruption() -> Iterator[None]:
+    """A library that is cut short, in its import above all, may raise an error of its own."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if _stopping.is_set():
+            raise _Stop from error
+        raise
 
+
+@contextmanager
+def stoppable() -> Iterator[None]:
     def interrupt() -> None:
-        nonlocal is_stopping
-        is_stopping = True
+        _stopping.set()
         raise _Stop
 
     def retry(lost: "sys.UnraisableHookArgs") -> None:
         """Python drops an exception that is raised within a finaliser, and the study would run on."""
-        if is_stopping and lost.exc_type is _Stop:
+        if _stopping.is_set() and lost.exc_type is _Stop:
             signal_main_soon(signal.SIGTERM)
         else:
             sys.__unraisablehook__(lost)
@@ -37,13 +47,11 @@ def stoppable() -> Iterator[None]:
         sys.unraisablehook = retry
         for number in heeded:
             on_signal(number, interrupt)
-        yield
+        with as_interruption():
+            yield
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    except (Exception, SystemExit):
-        if not is_stopping:
-            raise
-        sys.exit(INTERRUPTED)  # a library that is cut short, in its import above all, may raise an error of its own
     finally:
+        _stopping.clear()
         for number in heeded:
             signal.signal(number, signal.SIG_DFL)

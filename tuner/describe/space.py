@@ -106,7 +106,7 @@ def _noteworthy(knob: str, value: Value, why: str, file: SpaceFile, base: Baseli
         return []
     if knob == "speculation" and why != NOT_IN_ENGINE and len(chain(value)) > 1:
         return [name for name in chain(value) if any(one.drafter for one in base.active(name))] or [str(value)]
-    return [str(value)]
+    return [f"{knob} {value}" if knob == "cache_ram" else str(value)]
 
 
 def _left_out(file: SpaceFile, base: Baseline) -> dict[str, str]:
