@@ -152,10 +152,8 @@ def record(
     from tuner.study.record import Recorder, check_output
 
     check_output(path)
-    with prepared(with_preset(settings), consent, lambda message: watcher(Progress("start", message))) as (
-        setup,
-        testbed,
-    ):
+    settings = with_preset(settings).first_choices()
+    with prepared(settings, consent, lambda message: watcher(Progress("start", message))) as (setup, testbed):
         return len(Recorder(setup, testbed, path, watcher, tasks=tasks, held_out=held_out).run())
 
 

@@ -3,6 +3,7 @@
 Its costs are invented. N-gram drafts follow the product's own rules, so it tests the search and not those rules.
 """
 
+import itertools
 import random
 from collections import deque
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +13,7 @@ from typing import Any
 from tuner.core.documents import load_document
 from tuner.core.history import Sample
 from tuner.core.paths import shipped
-from tuner.core.records import ONE_USER, Card, Device, Failure, Load, Outcome, Reply, Request, Round
+from tuner.core.records import ONE_USER, Card, Device, Failure, Load, Outcome, Reply, Request, Round, choice_of
 from tuner.describe import placement
 from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
@@ -85,6 +86,26 @@ def setup_of(
     )
 
 
+def with_choices(flags, *, models=(), drafters=None, builds=None, **own):
+    """Other models by their shapes' names, and drafters and builds as names with their shapes and dialects."""
+    offered = {
+        "model": {name: {"model": name} for name in models},
+        "drafter": {name: {"drafter": one} for name, one in (drafters or {}).items()},
+        "build": {name: {"dialect": one} for name, one in (builds or {}).items()},
+    }
+    others = {}
+    for names in itertools.product(*([None, *some] for some in offered.values())):
+        if chosen := {knob: name for knob, name in zip(offered, names, strict=True) if name}:
+            changes = {key: it for knob, name in chosen.items() for key, it in offered[knob][name].items()}
+            setup = setup_of(flags, **own | changes)
+            base = setup.baseline
+            command = base.command.with_flag(base.engine.flag("--model", f"{chosen.get('model', 'model')}.gguf"))
+            drafter = base.drafter and f"{chosen.get('drafter', 'drafter')}.gguf"
+            base = replace(base, command=command, drafter=drafter, build=chosen.get("build", base.build))
+            others[tuple(chosen.items())] = replace(setup, baseline=base)
+    return setup_of(flags, **own).with_others(others)
+
+
 @dataclass
 class SimulatedTestbed(Testbed):
     setup: Setup
@@ -111,7 +132,8 @@ class SimulatedTestbed(Testbed):
     def launch(self, config, log_path):
         self.clock_s += LOAD_S
         self.launched.append(config)
-        estimate = self.setup.fit(self.limit_mib).estimate(config)
+        setup = self.setup.others.get(choice_of(config.knobs), self.setup)
+        estimate = setup.fit(self.limit_mib).estimate(config)
         memory_mib = estimate.device_mib + self.hidden_mib
         if estimate.needed_mib + self.hidden_mib > self.limit_mib:
             raise Failure(Outcome.OUT_OF_MEMORY, "The simulated card is full.")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli.inspect import DeploymentPath
-from tuner.cli.options import Json, Row, Select, Sets, Storage, StoredName, Values
+from tuner.cli.options import Json, Row, Select, Sets, Storage, StoredName, Values, only
 from tuner.cli.output import BAD_NEWS, print_json, say
 from tuner.core.errors import BadInput
 from tuner.core.text import inert
@@ -30,8 +30,10 @@ def apply(
     values: Values = None,
     sets: Sets = None,
     engine: Annotated[str | None, typer.Option(help="The deployment's dialect, where it cannot be probed.")] = None,
-    binary: Annotated[str | None, typer.Option(help="Ask this llama-server for the dialect.")] = None,
-    image: Annotated[str | None, typer.Option(help="Ask this image for the dialect, and pull it if need be.")] = None,
+    binary: Annotated[list[str] | None, typer.Option(help="Ask this llama-server for the dialect.")] = None,
+    image: Annotated[
+        list[str] | None, typer.Option(help="Ask this image for the dialect, and pull it if need be.")
+    ] = None,
     storage: Storage = None,
     as_json: Json = False,
 ) -> None:
@@ -48,7 +50,7 @@ def apply(
             "A study's name, --row and --force do not go with --flags or --remove.", "Give a study or flags."
         )
     source = Source(path, select=select, values=[Path(file) for file in values or ()], sets=sets or ())
-    ask = partial(engine_for, source.server, name=engine, binary=binary, image=image)
+    ask = partial(engine_for, source.server, name=engine, binary=only("binary", binary), image=only("image", image))
     unproved: list[str] = []
     if by_flags:
         words = () if flags is None else read_flags(flags)
@@ -62,11 +64,10 @@ def apply(
         chosen = result.chosen(row)
         words, info = chosen.config.argv, result.run.info
         say(f"From the study {result.study.name}, measured on {result.run.card.name}.")
-        builds = {one.config.build for one in (chosen, result.baseline) if one} - {""}
-        if len(builds) > 1 and not force:
+        if "build" in chosen.config.knobs and not force:
             raise BadInput(
-                "This config was measured on another build of the server than the study's baseline.",
-                "Put the build that 'tuner export' names into the deployment, and then add --force.",
+                f"This config was measured on {chosen.engine}, which is not the build of the study's baseline.",
+                "Put that build into the deployment, and then add --force.",
             )
         proved, context = chosen.proved_context_tokens, chosen.figures.context_tokens
         if proved < FULL_SHARE * context:
@@ -74,7 +75,7 @@ def apply(
                 f"The config's context was only partly proved: {proved:,} of {context:,} tokens. "
                 "'tuner verify' fills all of it."
             )
-        speaks, how_known = ask(words, measured_on=info.dialect)
+        speaks, how_known = ask(words, measured_on=info.of(chosen.config.knobs).dialect)
         target = with_study(source.server, words, info, speaks, force=force)
     change = plan_change(source, target, speaks, bump=bump)
     edited = [] if change.by_hand else [shown_path(file) for file in change.draft.files.edits]

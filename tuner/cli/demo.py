@@ -25,8 +25,9 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Fetch an engine and two small models, and run a real study."""
+    server = options.only("binary", binary)
     if replay:
-        given = {"gpu": gpu, "binary": binary, "budget": budget, "trials": trials, "name": name, "storage": storage}
+        given = {"gpu": gpu, "binary": server, "budget": budget, "trials": trials, "name": name, "storage": storage}
         return _replay(given, as_json=as_json)
     import os
     import shlex
@@ -39,11 +40,11 @@ def demo(
     gpu = gpu or next((one.card.uuid for one in attached_gpus()), "cpu")
     on_cpu = not engine_names(gpu) and select_gpu(gpu).card.is_cpu
     say("Getting llama.cpp from conda-forge, and SmolLM2 360M and 135M from huggingface.co: 2 GB of disk, once.")
-    binary = binary or str(install_engine(None, cuda=not on_cpu and "vulkan" not in str(gpu).lower()))
+    server = server or str(install_engine(None, cuda=not on_cpu and "vulkan" not in str(gpu).lower()))
     model, drafter = (str(small_model(repo, "Q8_0")) for repo in (SMOL_360M, SMOL_135M))
     placement = f"--threads {min(max((os.cpu_count() or 1) // 2, 1), 8)}" if on_cpu else "--n-gpu-layers 99"
     command = f"--model {shlex.quote(model)} --ctx-size 2048 --parallel 1 --fit off --flash-attn on {placement}"
-    fixed = {"demo": True, "command": command, "draft": drafter, "binary": binary, "gpu": gpu}
+    fixed = {"demo": True, "command": command, "draft": drafter, "binary": server, "gpu": gpu}
     if on_cpu:  # conda-forge's CPU build writes 8 tokens a second on one core, and 3 from Q4_0
         fixed |= {"workload": "chat", "reply_tokens": "16", "space": "demo"}
     limits = {"budget": budget or BUDGET, "trials": trials, "name": name, "storage": storage}

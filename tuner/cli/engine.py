@@ -37,7 +37,8 @@ def probe(
     from tuner.setup.engines import probe_named
     from tuner.setup.settings import Settings
 
-    identity, found = probe_named(Settings(binary=binary or path, image=image, engine=engine))
+    named = Settings(binary=options.only("binary", binary) or path, image=options.only("image", image), engine=engine)
+    identity, found = probe_named(named)
     speculation = {
         name: {knob: found.spelling(flag) for knob, flag in one.knobs.items()}
         for name, one in found.speculation.items()

@@ -4,9 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from tuner.cli.options import only
+
 if TYPE_CHECKING:
     from tuner.setup.settings import Settings
     from tuner.study.subject import ServerUnderTest
+
+TAKES_CHOICES = ("optimize", "init")
 
 
 def settings_from(context: typer.Context, *, default_file: bool = True) -> "Settings":
@@ -24,6 +28,8 @@ def subject_from(context: typer.Context, study: str | None) -> "ServerUnderTest"
 
 
 def _setting_options(context: typer.Context) -> dict[str, Any]:
-    from tuner.setup.settings import Settings
+    from tuner.setup.settings import OTHERS, Settings
 
+    for key in OTHERS if context.command.name not in TAKES_CHOICES else ():
+        only(key, context.params.get(key))
     return {key: value for key, value in context.params.items() if key in Settings.model_fields}

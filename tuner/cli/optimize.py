@@ -28,6 +28,8 @@ def optimize(
 ) -> None:
     """Search, confirm and recommend.
 
+    Repeat --model, --draft, --binary or --image to compare them. The first of each is the baseline's.
+
     For example: tuner optimize --command "llama-server -m model.gguf -c 32768 -ngl 99"
     """
     from tuner.setup.prepare import preset_notice

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from tuner.cli import completion
+from tuner.core.errors import BadInput
 
 
 def _text(
@@ -60,11 +61,11 @@ Select = Annotated[str | None, _text("Which server, where the deployment holds s
 Values = Annotated[list[str] | None, _text("A values file that the chart needs to render.", "--values", metavar="FILE")]
 Sets = Annotated[list[str] | None, _text("A value that the chart needs to render.", "--set", metavar="KEY=VALUE")]
 Pause = Annotated[str | None, _text("Stop container:NAME or deployment/NAME while measuring, then start it again.")]
-Model = Annotated[str | None, _text("A GGUF path or a hub reference, user/repo:quant.", "--model")]
-Draft = Annotated[str | None, _text("The draft model: a GGUF path or a hub reference.", "--draft")]
+Model = Annotated[list[str] | None, _text("A GGUF path or a hub reference, user/repo:quant.", "--model")]
+Draft = Annotated[list[str] | None, _text("The draft model: a GGUF path or a hub reference.", "--draft")]
 Engine = Annotated[str | None, _text("A dialect from 'tuner engine list', or a conda-forge build such as 1.0.0.")]
-Binary = Annotated[str | None, _text("The llama-server to run, or a script that starts it.", metavar="PATH")]
-Image = Annotated[str | None, _text("The container image to run.")]
+Binary = Annotated[list[str] | None, _text("The llama-server to run, or a script that starts it.", metavar="PATH")]
+Image = Annotated[list[str] | None, _text("The container image to run.")]
 Launcher = Annotated[str | None, _text("process, docker or kubernetes.")]
 Namespace = Annotated[str | None, _text("The Kubernetes namespace for trial pods.")]
 Space = Annotated[str | None, _text("A shipped search space, or a file.", offers=completion.spaces)]
@@ -111,6 +112,13 @@ TRAFFIC = {"workload": Workload, **LOAD, "reply_tokens": ReplyTokens, "session_t
 LIMITS = {"budget": Budget, "min_context": MinContext, "vram_limit": VramLimit}
 MEASURING = {**SERVER, **TRAFFIC, **LIMITS, "seed": Seed}
 SEARCH = {"space": Space, "sampler": Sampler, "trials": Trials, "max_quality_loss": MaxQualityLoss}
+
+
+def only(option: str, given: list[str] | None) -> str | None:
+    """Of an option that only a search may repeat."""
+    if given and len(given) > 1:
+        raise BadInput(f"--{option} is given {len(given)} times.", "Give one here. 'tuner optimize' compares several.")
+    return given[0] if given else None
 
 
 def with_settings(*groups: Mapping[str, Any], **more: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:

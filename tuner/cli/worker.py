@@ -34,6 +34,7 @@ def worker(
 
     if until_eof:
         stop_at_eof()
-    offers, overrides = load_offers(studies or ()), {"binary": binary, "image": image}
+    offers = load_offers(studies or ())
+    overrides = {"binary": options.only("binary", binary), "image": options.only("image", image)}
     with closing(Store(storage)) as store:
         Worker(store, gpu, offers, overrides=overrides, consent=lambda _: yes, say=say, lease_s=lease).run()

@@ -1,9 +1,10 @@
 """Knobs to flags and back. `render` is the one place where a config becomes argv, for measuring and for export."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tuner.core.records import Config, Knobs, Value, lone_device
+from tuner.core.records import Config, ConfigKey, Knobs, Value, choice_of, lone_device
 from tuner.describe import placement, split
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
@@ -34,6 +35,16 @@ class Baseline:
     target_shape: ModelShape | None = None
     drafter_shape: ModelShape | None = None  # some engines take the type of speculation from it
     searched_flags: tuple[str, ...] = ()  # a space's `flags`, which are knobs under these names
+    choice: ConfigKey = ()  # the files and the build in which it differs from the user's own
+    others: Mapping[ConfigKey, "Baseline"] = field(default_factory=dict, compare=False)  # by their choice
+
+    def of(self, knobs: Knobs) -> "Baseline":
+        return self.others.get(choice_of(knobs), self)
+
+    def covers(self, config: Config) -> bool:
+        """Whether a config has these files and this build. One that loads no drafter goes with any."""
+        ours = [pair for pair in self.choice if pair[0] != "drafter" or "drafter" in config.files]
+        return choice_of(config.knobs) == tuple(ours)
 
     @cached_property
     def config(self) -> Config:
@@ -45,7 +56,8 @@ class Baseline:
     def _config(self, command: Command) -> Config:
         files = {role: path for role, flag in FILE_FLAGS.items() if (path := command.value(flag))}
         devices = self.devices or (lone_device(self.on_cpu),)
-        return Config(command.argv, self.read(command), self.build, files, devices)
+        chosen = {knob: name for knob, name in self.choice if knob != "drafter" or knob in files}
+        return Config(command.argv, self.read(command) | chosen, self.build, files, devices)
 
     def active(self, speculation: Value) -> list[SpeculationType]:
         known = self.engine.speculation
@@ -126,6 +138,8 @@ class Baseline:
 
     def render(self, wanted: Knobs) -> Config:
         """Knobs that are left out stay as the user has them, and so does every flag that is no knob."""
+        if (other := self.of(wanted)) is not self:
+            return other.render(wanted)
         own, command = self.config.knobs, self.command
         knobs = {**own, **wanted}
         knobs["speculation"] = self.variant(knobs["speculation"])

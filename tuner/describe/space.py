@@ -100,9 +100,19 @@ def derive(
     return Space(values, active, notes, _calibrations(values, active, base))
 
 
+def with_drafter(space: Space, base: Baseline) -> Space:
+    """The part of it in which the drafter's file is used."""
+    active = {name: knobs for name, knobs in space.active.items() if base.uses_drafter(name)}
+    calibrations = tuple(one for one in space.calibrations if one["speculation"] in active)
+    return Space({**space.values, "speculation": tuple(active)}, active, (), calibrations)
+
+
 def _noteworthy(knob: str, value: Value, why: str, file: SpaceFile, base: Baseline) -> list[str]:
     """A chain goes without saying where its type is named, and so does what only other engines have."""
     if why == NOT_IN_ENGINE and file.exhaustive:
+        return []
+    others = (one for one in base.others.values() if "model" not in dict(one.choice))
+    if any(it.target_shape and not obstacle(knob, value, it, it.target_shape, it.drafter_shape) for it in others):
         return []
     if knob == "speculation" and why != NOT_IN_ENGINE and len(chain(value)) > 1:
         return [name for name in chain(value) if any(one.drafter for one in base.active(name))] or [str(value)]

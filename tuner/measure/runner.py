@@ -165,8 +165,9 @@ class Runner:
         log_path = self._logs / f"{purpose}-{uuid.uuid4().hex[:8]}.log"
         started = self.testbed.now()
         session = interruption = None
+        testbed = self.testbed.builds.get(config.build, self.testbed)
         try:
-            with self.testbed.launch(config, log_path) as server:
+            with testbed.launch(config, log_path) as server:
                 session = Session(server, config, self.unserved, retakes)
                 instead = server.startup.not_in_effect
                 if as_it_is or not instead:
@@ -181,7 +182,7 @@ class Runner:
             _require_room(self._logs)
         total_s = self.testbed.now() - started
         launch = replace(session.launch, purpose=purpose) if session else Launch(config, purpose)
-        launch = replace(launch, engine=self.testbed.identity, total_s=total_s, log_path=str(log_path))
+        launch = replace(launch, engine=testbed.identity, total_s=total_s, log_path=str(log_path))
         if failure:
             launch = replace(launch, outcome=failure.outcome, message=failure.message, log_tail=_tail(log_path))
         return launch, interruption

@@ -96,6 +96,7 @@ class Testbed(ABC):
     identity: str  # of the engine's build
     limit_mib: float  # the memory on offer to a server
     limits_mib: Mapping[str, float] = {}  # the same by device, where that is known
+    builds: Mapping[str, "Testbed"] = {}  # a study's other builds on the same card, by their digest
 
     @abstractmethod
     def now(self) -> float:

@@ -46,7 +46,7 @@ class Fit:
         self._room = {name: mib / sum(offered.values()) for name, mib in offered.items()}
         self._unmetered = frozenset(one.name if self._room else None for one in devices if not one.is_metered)
         self._refused: list[Knobs] = []
-        self.limit_mib = limit_mib
+        self.limit_mib, self.by_device_mib = limit_mib, by_device_mib
         self.model = MemoryModel(target, drafter)
         self._baseline = baseline
         self._projector_mib = projector_mib

@@ -7,14 +7,14 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tuner.core.history import Launch
-from tuner.core.records import ONE_USER, Knobs, Load, Reply
+from tuner.core.records import ONE_USER, Knobs, Load, Reply, Value
 from tuner.describe.engine import Engine
 from tuner.describe.shape import ModelShape
 from tuner.predict import passes
@@ -38,6 +38,8 @@ _DECODE_DOUBTS = {
 }
 _PREFILL_DOUBTS = {"threads": 0.3, "placement": 0.5, "batch": 0, "ubatch": 0, "prefill": 0.1, "cache": 0.3, "load": 0.1}
 _DECODE_DOUBTS |= {"split": 0.2, "expert_cache": 0.4}  # owners report 68% from a tensor split, and 32% from the cache
+_CHOICE_DOUBTS = {"model": 0.3, "build": 0.3, "drafter": 0}  # a drafter's file has costs of its own
+_BUILD_DRAFTER_DOUBT = 0.1  # a build may be quicker with one drafter alone
 _DRAFTER_PREFILL_DOUBT = 0.1
 _RUN_DOUBT = 0.5
 # On an H100, the text alone moved a launch of 1,000 tokens by 6% when 40% of them were accepted drafts.
@@ -62,6 +64,7 @@ class PerformanceModel:
     timed: Sequence[tuple[int | None, Launch]] = ()  # each with its run; the first is what gains are relative to
     texts: Sequence[Launch] = ()  # which lend their replies and drafts, and no times
     heeds_misses: bool = True  # a launched config is moved towards what it showed
+    engines: Mapping[Value | None, Engine] = field(default_factory=dict)  # of the other builds
 
     def predict(self, knobs: Knobs, load: Load = ONE_USER) -> Prediction:
         if not self._launches:
@@ -91,7 +94,8 @@ class PerformanceModel:
     def speculation(self, knobs: Knobs) -> Speculation:
         key = ("speculation", frozenset(knobs.items()))
         if key not in self._known:
-            self._known[key] = speculation_of(knobs, self.engine, self.target.architecture)
+            engine = self.engines.get(knobs.get("build"), self.engine)
+            self._known[key] = speculation_of(knobs, engine, self.target.architecture)
         found: Speculation = self._known[key]
         return found
 
@@ -119,7 +123,9 @@ class PerformanceModel:
 
     @cached_property
     def _evidence(self) -> list[Evidence]:
-        return [*(seen for _, _, seen in self._launches), *map(self._evidence_of, self.texts)]
+        """Of the user's own model where it has run, since another's drafts may be accepted less."""
+        own = [seen for _, launch, seen in self._launches if "model" not in launch.config.knobs]
+        return [*(own or (seen for _, _, seen in self._launches)), *map(self._evidence_of, self.texts)]
 
     @property
     def _reference(self) -> Launch:
@@ -271,7 +277,9 @@ class PerformanceModel:
         return misses
 
     def _terms(self, knobs: Knobs, run: int | None) -> Terms:
-        return self._knob_terms(knobs, _DECODE_DOUBTS) | {("run", run): _RUN_DOUBT}
+        build, drafter = knobs.get("build"), self.drafter_of(knobs)
+        paired: Terms = {("build with", build, drafter): _BUILD_DRAFTER_DOUBT} if build and drafter else {}
+        return {**self._knob_terms(knobs, _DECODE_DOUBTS), ("run", run): _RUN_DOUBT, **paired}
 
     def _prefill_terms(self, knobs: Knobs, run: int | None) -> Terms:
         others: Terms = {("run", run): _RUN_DOUBT, ("drafter", self.drafter_of(knobs)): _DRAFTER_PREFILL_DOUBT}
@@ -279,7 +287,7 @@ class PerformanceModel:
 
     def _knob_terms(self, knobs: Knobs, table: Mapping[str, float]) -> dict[Hashable, float]:
         """A knob that changes the drafts acts through the counts alone."""
-        usual = self._reference.config.knobs
+        usual, table = self._reference.config.knobs, {**table, **_CHOICE_DOUBTS}
         affected = ((knob, self.engine.knob(knob).affects) for knob in {**usual, **knobs})
         doubts = {
             knob: table.get(knob, max(table.get(effect, 0) for effect in affects))

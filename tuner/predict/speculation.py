@@ -1,6 +1,6 @@
 """The speculation that a config's knobs amount to on an engine, without the knobs that have no effect on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.core.records import Knobs, Value
 from tuner.describe.engine import Engine
@@ -89,11 +89,13 @@ def speculation_of(knobs: Knobs, engine: Engine, architecture: str | None = None
 
     ngrams = [ngram for name, one in types.items() if (ngram := _ngram(name, one, values))]
     drafters = [drafter for name, one in types.items() if (drafter := _drafter(name, one, values, searched))]
+    file = f" {knobs['drafter']}" if "drafter" in knobs else ""  # what one file drafts says nothing of another
+    drafters = [replace(one, kind=one.kind + file) for one in drafters]
     if max(len(ngrams), len(drafters)) == 1 and len(ngrams) + len(drafters) == len(names):
         return Speculation(next(iter(ngrams), None), next(iter(drafters), None), rollback)
     family: Family = next((one.family for one in types.values() if one.family and one.drafter), "lookup")
     settings = tuple(sorted((values | searched).items()))
-    watched = Drafter("+".join(names), family, _LONGEST_DRAFT, only_as_seen=True, settings=settings)
+    watched = Drafter("+".join(names) + file, family, _LONGEST_DRAFT, only_as_seen=True, settings=settings)
     return Speculation(None, watched, rollback)
 
 

@@ -117,6 +117,7 @@ class RoundCounter:
     def _counted(self, config: Config, launches: Sequence[Launch]) -> dict[str, Sample]:
         """Any text will do without a drafter. With one, its own rounds are needed."""
         wanted = self.model.speculation(config.knobs)
+        launches = [one for one in launches if one.config.knobs.get("model") == config.knobs.get("model")]
         return _usable(
             [one for one in launches if not wanted.drafter or self.model.speculation(one.config.knobs) == wanted]
         )

@@ -12,7 +12,7 @@ from tuner.core.statistics import Interval
 from tuner.describe.engine import kv_bits
 from tuner.prove.estimate import Estimates
 from tuner.prove.figures import broken_slos, decode_speedup, paired, paired_ratios, prefill_speedup, speedup
-from tuner.prove.proof import Quality
+from tuner.prove.proof import Divergence, Quality
 
 Launches = Sequence[Launch]
 """Those of one config."""
@@ -40,6 +40,7 @@ class Goal:
     max_quality_loss: float | None = None  # nats of divergence that a cache type may have over `kv_type`
     quality: Mapping[str, Quality] = field(default_factory=dict)  # of the cache types that were measured
     bits: Callable[[str], tuple[float, float]] = kv_bits
+    divergences: Mapping[str, Divergence] = field(default_factory=dict)  # of the other models that were measured
 
     def __str__(self) -> str:
         limits = [f"{self.context_tokens:,} tokens of context", f"a {self.kv_type} cache", *map(str, self.slos)]
@@ -52,7 +53,14 @@ class Goal:
         return self.allows(launch.config.knobs, launch.context_tokens)
 
     def allows(self, knobs: Knobs, context_tokens: int) -> bool:
-        return context_tokens >= self.context_tokens and self.precise_enough(str(knobs["kv_type"]))
+        """Another model needs leave to lose quality, and its cache gets what is left of that."""
+        goal = self
+        if "model" in knobs:
+            found = self.divergences.get(str(knobs["model"]))
+            if not found or self.max_quality_loss is None or found.nats > self.max_quality_loss:
+                return False
+            goal = replace(self, max_quality_loss=self.max_quality_loss - found.nats)
+        return context_tokens >= self.context_tokens and goal.precise_enough(str(knobs["kv_type"]))
 
     def precise_enough(self, kv_type: str) -> bool:
         if all(bits >= own for bits, own in zip(self.bits(kv_type), self.bits(self.kv_type), strict=True)):
@@ -120,6 +128,8 @@ class Goal:
         return False
 
     def _holds_more(self, ours: Launches, theirs: Launches) -> bool:
+        if ours[0].config.knobs.get("model") != theirs[0].config.knobs.get("model"):
+            return True  # which of two models is the better one is the user's to say
         our_type, their_type = (str(one[0].config.knobs["kv_type"]) for one in (ours, theirs))
         if our_type in self.quality and their_type in self.quality:
             more_precise = self.quality[our_type].divergence < self.quality[their_type].divergence - DIVERGENCE_NOISE

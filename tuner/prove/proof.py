@@ -53,6 +53,16 @@ class Quality:
 
 
 @dataclass(frozen=True)
+class Divergence:
+    """Another model against the user's own, on replies to the user's prompts."""
+
+    nats: float  # mean Kullback-Leibler divergence of the next token
+    same_top_token: float  # share of positions
+    prompts: int
+    positions: int
+
+
+@dataclass(frozen=True)
 class Proof:
     findings: tuple[Finding, ...] = ()  # each one rules the config out
     notes: tuple[str, ...] = ()  # remarks, which ask for no further check

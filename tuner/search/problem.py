@@ -57,10 +57,10 @@ class Problem:
         """By its trial, or else by the memory model."""
         if trial := self.trials.find(config):
             return trial.outcome != Outcome.OUT_OF_MEMORY
-        return self.space.can_launch(config) and self.space.fit.should_fit(config)
+        return self.space.can_launch(config) and self.space.of(config).fit.should_fit(config)
 
     def is_worth_a_launch(self, config: Config) -> bool:
         """Also where the memory model is in doubt, since a launch then decides."""
-        fit = self.space.fit
+        fit = self.space.of(config).fit
         is_open = self.trials.is_new(config) and self.space.can_launch(config)
         return is_open and not fit.is_hopeless(config) and not fit.cannot_fit(config)

@@ -4,10 +4,10 @@ import itertools
 import json
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tuner.core.records import Config, Knobs, Task, Value
+from tuner.core.records import Config, ConfigKey, Knobs, Task, Value, choice_of
 from tuner.describe import placement
 from tuner.describe.knobs import Baseline
 from tuner.describe.space import Space
@@ -32,7 +32,11 @@ class SearchSpace:
     fit: Fit
     context_tokens: int  # what `own` stands for
     can_launch: Callable[[Config], bool] = lambda _: True
+    others: Mapping[ConfigKey, "SearchSpace"] = field(default_factory=dict)  # by their choice of files and build
     _solved: dict[frozenset[tuple[str, Value]], Config] = field(default_factory=dict)
+
+    def of(self, config: Config) -> "SearchSpace":
+        return self.others.get(choice_of(config.knobs), self)
 
     def config(self, point: Knobs) -> Config:
         key = frozenset(point.items())
@@ -59,9 +63,8 @@ class SearchSpace:
         wide = (
             {**config.knobs, "parallel": slots, "kv_unified": is_shared, "context": context} for slots in COUNTING_SLOTS
         )
-        return next(
-            (one for one in map(self.baseline.render, wide) if self.can_launch(one) and self.fit.should_fit(one)), None
-        )
+        configs, fit = map(self.baseline.render, wide), self.of(config).fit
+        return next((one for one in configs if self.can_launch(one) and fit.should_fit(one)), None)
 
     def nearest(self, knobs: Knobs, speculation: Value) -> Point:
         """The point of this speculation that is most like these knobs."""

@@ -22,6 +22,7 @@ from tuner.measure.conditions import named
 from tuner.measure.live_testbed import LiveTestbed
 from tuner.setup import engines
 from tuner.setup.assemble import assemble, model_shape
+from tuner.setup.choices import Choices
 from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs, read_inputs
 from tuner.setup.listed_devices import find_gpu, profiled_card
@@ -136,7 +137,8 @@ def prepared(
         settings = settings.model_copy(update={"pause": None, "gpu": beside.address})
     inputs = read_inputs(settings, deployment or read_source(settings))
     machine = settings.machine or ThisMachine()
-    checks = []
+    choices = Choices(inputs)
+    checks: list[Callable[[], None]] = []
     with ExitStack() as stack:
 
         def pause(namespace: str | None) -> None:
@@ -145,14 +147,14 @@ def prepared(
 
         for restored in restore_paused():
             say(f"Restored {restored}, which a killed tuner had paused.")
-        launcher, found_gpu = _pods(inputs, pause) if inputs.in_cluster else _here(inputs, consent)
+        launcher, found_gpu = _pods(inputs, pause) if inputs.in_cluster else _here(inputs, choices, consent)
         stack.enter_context(closing(launcher))
         for orphan in launcher.remove_orphans():
             say(f"Stopped {orphan}, which a killed tuner had left running.")
         gpu = found_gpu()
         inputs = probed(inputs, launcher, gpu.card)
         if not inputs.in_cluster:
-            _fetch(missing_files(inputs.settings, inputs.deployment), consent)
+            _fetch(missing_files(inputs.settings, inputs.deployment), choices.downloads(gpu.card), consent)
         try:
             setup = assemble(inputs, gpu.card, launcher)
         except NoCounterpart as error:
@@ -162,28 +164,34 @@ def prepared(
             setup = replace(assemble(as_written, gpu.card, launcher), lacking=error)
         if store and not (tolerant or inputs.deployment.is_config):  # a night and a stored config have their study
             setup = continued(setup, store)
+        setup, builds = choices.joined(setup, inputs, launcher, stack)
         if not beside:
             stack.enter_context(machine.hold(gpu.card))
             stack.enter_context(card_claimed(store.database, gpu.card, machine.patience_s) if store else nullcontext())
         if not inputs.in_cluster:
             pause(settings.namespace)
             setup = replace(setup, host_mib=HostGpu().card.total_mib)
-        testbed = LiveTestbed(
-            launcher,
-            gpu,
-            setup.baseline.engine,
-            env=inputs.trial_env,
-            imposed=inputs.imposed,
-            checks=checks,
-            vram_limit_mib=settings.vram_limit,
-            headroom_mib=settings.headroom_mib,
-            hang_s=settings.hang_timeout,
-            clock=machine.clock,
-        )
+
+        def testbed_of(launcher: Launcher, inputs: Inputs) -> LiveTestbed:
+            return LiveTestbed(
+                launcher,
+                gpu,
+                inputs.engine,
+                env=inputs.trial_env,
+                imposed=inputs.imposed,
+                checks=checks,
+                vram_limit_mib=settings.vram_limit,
+                headroom_mib=settings.headroom_mib,
+                hang_s=settings.hang_timeout,
+                clock=machine.clock,
+            )
+
+        testbed = testbed_of(launcher, replace(inputs, engine=setup.baseline.engine))
+        testbed.builds = {digest: testbed_of(*build) for digest, build in builds.items()}
         yield setup if beside else replace(setup, notes=(*setup.notes, *_tenant_notes(testbed))), testbed
 
 
-def _here(inputs: Inputs, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
+def _here(inputs: Inputs, choices: Choices, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
     """Where the engine has to be fetched, the models' downloads are agreed to with it."""
     settings, deployment = inputs.settings, inputs.deployment
     if not (deployment.program or deployment.image):  # with no command, no config.ini is looked to for the model
@@ -196,7 +204,7 @@ def _here(inputs: Inputs, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]
                 for file in model_files(settings, deployment):
                     if file and file.path:
                         model_shape(file, None, deployment, None)  # a bad model is refused before the engine's download
-            _fetch([*downloads, *missing_files(settings, deployment)], consent)
+            _fetch([*downloads, *missing_files(settings, deployment)], choices.downloads(card), consent)
             launcher = engines.local_launcher(settings, deployment, card)[0]
         assert launcher is not None
         return launcher
@@ -207,11 +215,13 @@ def _here(inputs: Inputs, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]
     return launcher_for(gpu.card), lambda: gpu
 
 
-def _fetch(downloads: Sequence[engines.Download], consent: Consent) -> None:
-    if downloads and not consent([what for what, _ in downloads]):
+def _fetch(needed: Sequence[engines.Download], optional: Sequence[engines.Download], consent: Consent) -> None:
+    downloads = [*needed, *optional]
+    if downloads and consent([what for what, _ in downloads]):
+        for _, fetch in downloads:
+            fetch()
+    elif needed:
         raise CannotRun("Nothing was downloaded.", "Add --yes to agree, or give your own --binary and --model.")
-    for _, fetch in downloads:
-        fetch()
 
 
 def _pods(inputs: Inputs, pause: Callable[[str], None]) -> tuple[Launcher, Callable[[], Gpu]]:

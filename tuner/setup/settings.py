@@ -17,6 +17,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 
 from tuner.core.documents import Document, load_document
@@ -34,6 +35,8 @@ DEFAULT_FILE = Path("tuner.yaml")
 PATH_KEYS = ("workload", "source", "model", "draft", "binary", "space", "engine", "replay")
 # An option replaces every setting of the file that answers the same question.
 ALTERNATIVES = (("command", "source"), ("binary", "image"), ("concurrency", "request_rate"))
+# Of a list for one of these, the first is the baseline's, and the others are choices within the study.
+OTHERS = {"model": "other_models", "draft": "other_drafts", "binary": "other_binaries", "image": "other_images"}
 
 CommandText = Annotated[str, BeforeValidator(lambda it: shlex.join(map(str, it)) if isinstance(it, list) else it)]
 
@@ -71,11 +74,15 @@ class Settings(Document):
     sets: tuple[str, ...] = Field(default=(), alias="set")
     model: str | None = None
     draft: str | None = None
+    other_models: tuple[str, ...] = ()
+    other_drafts: tuple[str, ...] = ()
     directory: Path | None = None  # the server's working directory; by default the study file's folder
 
     engine: str | None = None
     binary: str | None = None
     image: str | None = None
+    other_binaries: tuple[str, ...] = ()
+    other_images: tuple[str, ...] = ()
     launcher: Literal["process", "docker", "kubernetes"] | None = None
     namespace: str | None = None
     pause: str | None = None
@@ -100,12 +107,26 @@ class Settings(Document):
     preset: Preset | None = None  # a shipped study's model shapes, and the cards that it is the default for
     machine: InstanceOf[Machine] | None = None  # from Python alone; by default the one that this runs on
 
+    @model_validator(mode="before")
+    @classmethod
+    def _first_and_others(cls, given: Any) -> Any:
+        for key, others in OTHERS.items():
+            if isinstance(given, dict) and isinstance(listed := given.get(key), list | tuple):
+                given = given | {key: next(iter(listed), None)} | ({others: listed[1:]} if listed[1:] else {})
+        return given
+
+    def first_choices(self) -> "Settings":
+        return self.model_copy(update={others: () for others in OTHERS.values() if getattr(self, others)})
+
     def anchored(self, folder: Path) -> "Settings":
         """With relative paths taken from this folder, as a study file's are from its own."""
         written = {key: value for key in PATH_KEYS if (value := getattr(self, key))}
         changes: dict[str, Any] = {
             key: str(folder / it) for key, it in written.items() if _names_a_file(folder, key, it)
         }
+        for key, others in OTHERS.items():
+            if key in PATH_KEYS and (listed := getattr(self, others)):
+                changes[others] = tuple(str(folder / it) if _names_a_file(folder, key, it) else it for it in listed)
         if self.values:
             changes["values"] = tuple(str(folder / at_home(file)) for file in self.values)
         return self.model_copy(update=changes | {"directory": folder / at_home(self.directory or "")})
@@ -140,6 +161,9 @@ def with_options(written: Mapping[str, Any], options: Mapping[str, Any]) -> Sett
         stored.pop("engine", None)
         if stored.get("launcher") != "kubernetes":
             stored.pop("launcher", None)
+    for key, others in OTHERS.items():
+        if key in given or (key in written and key not in stored):
+            stored.pop(others, None)
     try:
         settings = Settings.model_validate(stored | given)
     except ValidationError as error:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +12,12 @@ from typing import Any
 import psutil
 
 from tuner.core.errors import BadInput
-from tuner.core.history import Trial
-from tuner.core.records import ONE_USER, Card, Config, Load
+from tuner.core.history import Launch, Trial
+from tuner.core.records import ONE_USER, Card, Config, ConfigKey, Load
 from tuner.deployments.request_filter import RequestFilter
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.space import derive
+from tuner.describe.space import derive, with_drafter
 from tuner.describe.space_file import SpaceFile, shipped_spaces
 from tuner.describe.workloads import Workload
 from tuner.machine.profiles import profile_of
@@ -74,10 +74,16 @@ class Setup:
     stored_name: str | None = None  # of the study that it goes on with, where that is not its own
     once_misread: Mapping[str, str] = field(default_factory=dict)  # by the first release: the spec's key, and how
     lacking: BadInput | None = None  # what the engine lacks to run the command, which is then as the user wrote it
+    others: Mapping[ConfigKey, "Setup"] = field(default_factory=dict)  # for each other choice of files and build
 
     @property
     def load(self) -> Load:
         return chosen_load(self.settings, self.workload, self.baseline.command)
+
+    def with_others(self, others: Mapping[ConfigKey, "Setup"]) -> "Setup":
+        others = {key: replace(one, baseline=replace(one.baseline, choice=key)) for key, one in others.items()}
+        baselines = {key: one.baseline for key, one in others.items()}
+        return replace(self, baseline=replace(self.baseline, others=baselines), others=others)
 
     def fit(self, limit_mib: float, by_device_mib: Mapping[str, float] = {}) -> Fit:
         return Fit(
@@ -96,25 +102,42 @@ class Setup:
     ) -> Problem:
         """--min-context, in either direction, takes the place of the context that the user has."""
         settings, own, engine = self.settings, self.baseline.config.knobs, self.baseline.engine
-        fit.learn(trials.all, fit.observations([Trial(one.config, one.outcome, launch=one) for one in related.memory]))
         context = settings.min_context or trials.granted_context or min(FALLBACK_CONTEXT, self.target.trained_context)
-        spills = fit.larger_than_card or own.get("placement", "gpu") not in ("gpu", "fit")
-        choices = derive(
-            self.space_file,
-            self.baseline,
-            self.target,
-            self.drafter,
-            larger_than_card=spills,
-            users=self.load.concurrency or max(int(own["parallel"]), 2),
-            conversations=any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task),
-            host_mib=psutil.virtual_memory().total / 2**20,
-        )
+        others = {
+            choice: other._space(other.fit(fit.limit_mib, fit.by_device_mib), trials, (), context, can_launch)
+            for choice, other in self.others.items()
+        }
+        space = self._space(fit, trials, related.memory, context, can_launch)
+        space = replace(space, others={choice: one for choice, one in others.items() if one.choices.active})
         goal = Goal(
             context, str(own["kv_type"]), self.load, settings.slo, settings.max_quality_loss, bits=engine.kv_bits
         )
-        share = self.drafter.weights_mib / self.target.weights_mib if self.drafter and not spills else 0
-        model = PerformanceModel(engine, self.target, share, trials.timed, related.texts)
-        return Problem(SearchSpace(choices, self.baseline, fit, context, can_launch), goal, trials, model)
+        share = self.drafter.weights_mib / self.target.weights_mib if self.drafter and not self._spills(fit) else 0
+        engines = {dict(choice).get("build"): one.baseline.engine for choice, one in self.others.items()}
+        model = PerformanceModel(engine, self.target, share, trials.timed, related.texts, engines=engines)
+        return Problem(space, goal, trials, model)
+
+    def _space(
+        self, fit: Fit, trials: Trials, earlier: Sequence[Launch], context: int, can_launch: Callable[[Config], bool]
+    ) -> SearchSpace:
+        base = self.baseline
+        seen = fit.observations([Trial(one.config, one.outcome, launch=one) for one in earlier])
+        fit.learn([trial for trial in trials.all if base.covers(trial.config)], seen)
+        choices = derive(
+            self.space_file,
+            base,
+            self.target,
+            self.drafter,
+            larger_than_card=self._spills(fit),
+            users=self.load.concurrency or max(int(base.config.knobs["parallel"]), 2),
+            conversations=any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task),
+            host_mib=psutil.virtual_memory().total / 2**20,
+        )
+        choices = with_drafter(choices, base) if "drafter" in dict(base.choice) else choices
+        return SearchSpace(choices, base, fit, context, can_launch)
+
+    def _spills(self, fit: Fit) -> bool:
+        return fit.larger_than_card or self.baseline.config.knobs.get("placement", "gpu") not in ("gpu", "fit")
 
     def prompt_cache_warning(self, config: Config, proof: Proof | None) -> str:
         """On a CPU, the server with its context filled takes the host's memory too."""
@@ -135,7 +158,7 @@ class Setup:
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        """What cannot change within a study. The engine's build, the machine, the budget and a shipped space can."""
+        """What cannot change within a study. Builds, other files, the machine, the budget and a shipped space can."""
         settings, load = self.settings, self.load
         space = {knob: one.model_dump(exclude_defaults=True) for knob, one in self.space_file.choices.items()}
         return {
@@ -196,6 +219,9 @@ class Setup:
             sampler=self.settings.sampler,
             min_context=self.settings.min_context,
             max_quality_loss=self.settings.max_quality_loss,
+            choice={knob: str(name) for knob, name in self.baseline.choice},
+            build=self.baseline.build if self.baseline.choice else "",
+            others=tuple(other.info for other in self.others.values()),
         )
 
     def _repeatable(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from tuner.deployments.secrets import engine_variables, masked_value, secret_fla
 from tuner.describe.command import Command
 from tuner.describe.engine import Engine
 from tuner.describe.flags import known_flags
-from tuner.setup.settings import Settings
+from tuner.setup.settings import OTHERS, Settings
 
 # What each key is for, and how it might look where it is not set.
 GUIDE = {
@@ -34,6 +34,9 @@ GUIDE = {
 def study_file(settings: Settings) -> str:
     given = settings.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
     given.pop("storage", None)  # a URL may hold a password
+    for key, others in OTHERS.items():
+        if (listed := given.pop(others, None)) and key in given:
+            given[key] = [given[key], *listed]
     if settings.command:
         given["command"] = _without_secrets(settings.command)
     if settings.sets:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from tuner.core.records import ONE_USER, Card, Load
+from tuner.core.records import ONE_USER, Card, Knobs, Load, choice_of
 from tuner.core.slo import Slos
 from tuner.describe.shape import ModelShape
 
@@ -48,6 +48,16 @@ class RunInfo(BaseModel):
     limit_mib: float | None = None  # the memory on offer to a search
     worker: str | None = None
     job: int | None = None
+    choice: dict[str, str] = {}
+    build: str = ""  # of a choice; the run's own is in its engine
+    others: tuple["RunInfo", ...] = ()  # the same for each other choice of files and build
+
+    def of(self, knobs: Knobs) -> "RunInfo":
+        return next((one for one in self.others if one.choice == dict(choice_of(knobs))), self)
+
+    def offers(self, knobs: Knobs) -> bool:
+        """Whether the run had the files and the build of a config."""
+        return self.of(knobs).choice == dict(choice_of(knobs))
 
     @property
     def is_own(self) -> bool:

@@ -5,15 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from tuner.core.records import Config, Outcome
+from tuner.core.records import Config, Outcome, choice_of
 from tuner.core.text import many
 from tuner.measure.server import Unservable
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.prove import checks
+from tuner.prove.divergence import MAX_PROMPTS, model_divergences
 from tuner.prove.goal import Goal, Launches
 from tuner.prove.proof import Check, Proof
 from tuner.prove.quality import kv_quality
 from tuner.prove.soak import SOAK_TASKS, reprocessed_prefix
+from tuner.search.choices import left_out
 from tuner.setup.budget import concluding_seconds
 from tuner.setup.sizing import Prompts
 from tuner.study.conclusion import Checked, Conclusion, SteppedDown, Verdict
@@ -38,6 +40,7 @@ def conclude(search: Search, stopped: str) -> Conclusion:
     else:
         conclusion = Conclusion(verdict=Verdict.NOTHING_FITS, reason=f"No config ran. {trials.all[0].message}")
     notes = [*search.setup.notes, *search.problem().space.choices.notes]
+    notes += left_out(search.problem(), list(search.setup.others))
     notes += prompts.sizing.notes(prompts.workload) if prompts else []
     notes.append(f"The search ended after {many(len(trials.all), 'trial')}: {stopped}.")
     if (own := trials.find(trials.own)) and own.outcome != Outcome.OK:
@@ -99,7 +102,8 @@ class _Verdict:
             goal = replace(goal, context_tokens=max(goal.context_tokens, setup.settings.min_context or 0))
         if goal.max_quality_loss is not None and not all(map(goal.precise_enough, tried)):
             self._measure_quality({goal.kv_type, *tried}, self._deadline(QUALITY_FIRST_SHARE))
-        return replace(goal, quality=self._result.quality)
+        self._measure_divergences(self._deadline(QUALITY_FIRST_SHARE))
+        return replace(goal, quality=self._result.quality, divergences=self._result.divergences)
 
     def _confirm(self, goal: Goal) -> Confirmed:
         search, planned_until = self._search, self._deadline(CONFIRM_SHARE)
@@ -154,7 +158,8 @@ class _Verdict:
             if any(
                 one[0].context_tokens >= goal.context_tokens and not goal.holds(one[0]) for one in launches.values()
             ):
-                result.reason += " A less precise cache fits: allow it with --max-quality-loss."
+                what = "cache or model" if any("model" in one.knobs for one in launches) else "cache"
+                result.reason += f" A less precise {what} fits: allow it with --max-quality-loss."
             return
         result.verdict = Verdict.KEEP_CURRENT if chosen == own else Verdict.IMPROVED
         if chosen != own and chosen not in confirmed.winners:
@@ -197,7 +202,8 @@ class _Verdict:
     def _measure_quality(self, kv_types: set[str], until: float) -> None:
         search, trials = self._search, self._problem.trials
         search.tell("prove", f"Measuring the quality of the cache types {', '.join(sorted(kv_types))}.")
-        config, model = (trials.baseline or trials.sound[0]).config, search.setup.target.fingerprint
+        config = (trials.baseline or trials.sound[0]).config
+        model = search.setup.others.get(choice_of(config.knobs), search.setup).target.fingerprint
         with suppress(Unservable):
             self._result.quality = kv_quality(
                 search.runner,
@@ -210,6 +216,27 @@ class _Verdict:
             )
         if missing := kv_types - self._result.quality.keys():
             self._result.notes.append(f"The quality of {', '.join(sorted(missing))} was not measured.")
+
+    def _measure_divergences(self, until: float) -> None:
+        """Each model as it first ran, which is as near to the user's command as it could."""
+        search, trials = self._search, self._problem.trials
+        first = {
+            one.config.knobs.get("model"): one for one in reversed([*filter(None, [trials.baseline]), *trials.sound])
+        }
+        plain = {
+            name: search.setup.baseline.render({**one.config.knobs, "speculation": "none"})
+            for name, one in first.items()
+        }
+        own = plain.pop(None, None)
+        if own and plain:
+            search.tell("prove", f"Measuring the divergence of {many(len(plain), 'other model')} from yours.")
+            requests = [task[0] for task in self._prompts.confirm(0, MAX_PROMPTS, search.setup.settings.seed)]
+            self._result.divergences = model_divergences(search.runner, own, [*plain.values()], requests, until=until)
+        if missing := [str(name) for name in plain if name not in self._result.divergences]:
+            why = "it takes two models that run and share a tokenizer"
+            self._result.notes.append(
+                f"The divergence of {', '.join(missing)} from your model was not measured: {why}."
+            )
 
     def _record(self, config: Config, proof: Proof) -> Proof:
         self._result.checked.append(Checked(argv=config.id, proof=proof))

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from tuner.core.records import Finding
 from tuner.core.statistics import Interval
 from tuner.prove.estimate import Argv, Counts, Estimated
-from tuner.prove.proof import Proof, Quality
+from tuner.prove.proof import Divergence, Proof, Quality
 
 
 class Verdict(StrEnum):
@@ -45,6 +45,7 @@ class Conclusion(BaseModel):
     stepped_down: SteppedDown | None = None
     checked: list[Checked] = []
     quality: dict[str, Quality] = {}
+    divergences: dict[str, Divergence] = {}
     notes: list[str] = []
     open_question: OpenQuestion | None = None
     counts: list[Counts] = []

@@ -73,7 +73,9 @@ class Confirmation:
             f"Confirming {many(len(configs), 'config')} in {many(plan.rounds[0], 'round')} "
             f"of {many(plan.tasks, 'new task')}, or as many as settle it.",
         )
-        self._compare(configs, plan.rounds, plan.tasks, until)
+        for_show = [one for one in configs if "model" in one.knobs and not self._goal.holds(self._entrants[one])]
+        rounds = [min(n, MIN_ROUNDS + 1) if one in for_show else n for one, n in zip(configs, plan.rounds, strict=True)]
+        self._compare(configs, rounds, plan.tasks, until)
         while (found := self._judge(started)).open_question and self._next_round < MAX_ROUNDS * (len(self._runs) + 1):
             pair = [self._own, next(one for one in configs if one.id == found.open_question.argv)]
             round_s = sum(self._launches[config][-1].total_s for config in pair)

@@ -8,6 +8,7 @@ from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
 from tuner.prove.figures import rereading
 from tuner.prove.goal import LOG_MIN_GAIN, WORTHWHILE_GAIN, Goal
+from tuner.search.choices import on_other_models, without_needless_build
 from tuner.search.problem import Problem
 
 NEEDLESS = 0.007  # a change that is predicted to gain less is not worth a line in the user's command
@@ -30,6 +31,7 @@ def finalists(problem: Problem, goal: Goal) -> dict[Config, Launch]:
         *([(baseline.config, baseline)] if baseline else []),
         *contenders[:1],
         *([(plain.config, plain.launch)] if plain and plain.launch and plain.outcome == Outcome.OK else []),
+        *on_other_models(problem, contenders[0][0] if contenders else trials.own),
         *_runner_up(contenders),
         *((_plainest(problem, one), one) for one in _trade_offs(problem, goal, promising[:1])),
     ]
@@ -51,8 +53,8 @@ def without_spare_context(problem: Problem, config: Config) -> Config:
 
 def _plainest(problem: Problem, launch: Launch) -> Config:
     """Without the changes that the search made in passing. A drafter that drafted nothing only takes memory."""
-    config, space = launch.config, problem.space
-    usual = space.config({"speculation": config.knobs["speculation"]}).knobs
+    config, space = without_needless_build(problem, launch.config), problem.space
+    usual = space.of(config).config({"speculation": config.knobs["speculation"]}).knobs
     undone = {} if problem.goal.slos else {knob: it for knob, it in usual.items() if knob not in FOR_THE_GOAL}
     if not any(one.reply.drafted for one in launch.samples):
         undone["speculation"] = "none"
@@ -94,6 +96,7 @@ def _runner_up(contenders: list[tuple[Config, Launch]]) -> list[tuple[Config, La
 def _trade_offs(problem: Problem, goal: Goal, best: list[Launch]) -> Iterator[Launch]:
     """The ends of the search's own front: the most context, the most speed and the least memory."""
     ranked = [*best, *(launch for launch in problem.ranked if launch not in best)]
+    ranked = [launch for launch in ranked if launch in best or "model" not in launch.config.knobs]
     rows = [row[0] for row in goal.front([[launch] for launch in ranked], keep_first=bool(best))][len(best) :]
     for key in (lambda one: -one.context_tokens, ranked.index, lambda one: one.peak_memory_mib):
         if rows:

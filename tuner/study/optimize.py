@@ -14,6 +14,7 @@ from tuner.core.records import Config
 from tuner.core.text import many
 from tuner.measure.runner import Runner
 from tuner.measure.server import Testbed
+from tuner.search.choices import OverChoices
 from tuner.search.dashboard import Dashboard
 from tuner.search.guided import Guided
 from tuner.search.problem import Problem
@@ -72,6 +73,7 @@ def take_part(
     with ExitStack() as stack:
         stack.callback(lease.hand_back)
         terms = {"command or model path": list(setup.baseline.config.argv), "--min-context": settings.min_context}
+        terms["choice of files and builds"] = [str(choice) for choice in setup.others]
         at_work_s = history.join(terms, alone_here=job is None)
         if history.confirmer() or concluded():
             return concluded()
@@ -104,7 +106,7 @@ def _search(search: Search, until: float, *, gives_up: bool) -> str:
     """Returns why it ended, once this worker has nothing to begin and every trial that anyone began is stored."""
     history, settings = search.history, search.setup.settings
     seed = (settings.seed + SEED_STEP * (search.runs_before + len(history.trials))) % 2**31
-    sampler, rng = find_sampler(settings.sampler)(seed), random.Random(seed)
+    sampler, rng = OverChoices(partial(find_sampler(settings.sampler), seed)), random.Random(seed)
     decided: tuple[Problem | None, Config | str] = None, ""
     while True:
         history.read()
@@ -119,7 +121,7 @@ def _search(search: Search, until: float, *, gives_up: bool) -> str:
             continue
         if decided[0] is not problem:
             limit = _limit(problem, settings.trials, until - search.runner.testbed.now())
-            if not limit and isinstance(sampler, Guided) and search.gather_text():
+            if not limit and find_sampler(settings.sampler) is Guided and search.gather_text():
                 continue
             decided = problem, limit or propose(problem, sampler, rng, insist=settings.trials is not None)
         if isinstance(decided[1], Config):

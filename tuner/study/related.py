@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tuner.core.history import Launch, Purpose, Study
-from tuner.core.records import Outcome
+from tuner.core.records import Outcome, choice_of
 from tuner.search.problem import Related
 from tuner.setup.setup import Setup
 from tuner.store.store import Store
@@ -35,7 +35,7 @@ def related_launches(store: Store, setup: Setup, current: Study) -> Related:
             gathered = [one for one in stored if one.outcome == Outcome.OK and _same_flags(SAMPLING_FLAGS, one, setup)]
         for trial in store.trials(study, traces=True):
             run, launch = runs.get(trial.run_id), trial.launch
-            if not run or not launch or trial.outcome != Outcome.OK:
+            if not run or not launch or trial.outcome != Outcome.OK or choice_of(trial.config.knobs):
                 continue
             if study.id == current.id and trial.config.build == setup.baseline.config.build:
                 continue

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Purpose, Study, Trial, build_of
-from tuner.core.records import Config, Knobs, Load, Outcome
+from tuner.core.records import Config, Knobs, Load, Outcome, choice_of
 from tuner.core.slo import Slo
 from tuner.core.statistics import Interval
 from tuner.prove.estimate import Argv, Estimates
 from tuner.prove.figures import Figures, figures, paired
 from tuner.prove.goal import MIN_MEMORY_GAIN, Goal, Launches
-from tuner.prove.proof import Proof, Quality
+from tuner.prove.proof import Divergence, Proof, Quality
 from tuner.store.history import baselines
 from tuner.store.run import Run
 from tuner.store.store import Store
@@ -37,6 +37,7 @@ class Row:
     timed_memory_mib: float = 0  # the peak on the workload; that of `figures` includes the fill of the context
     timed_memory_by_device_mib: Mapping[str, float] = field(default_factory=dict)
     engine: str = ""
+    divergence: Divergence | None = None  # of its model from the user's own
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,13 @@ def load_result(store: Store, study: Study, run: Run | None = None) -> Result:
 
 
 def _sound(trials: Sequence[Trial], run: Run) -> list[Launch]:
-    build = build_of(run.engine)
     launches = (trial.launch for trial in trials if trial.launch and trial.outcome == Outcome.OK)
-    return [launch for launch in launches if build_of(launch.engine) == build]
+    return [
+        launch
+        for launch in launches
+        if run.info.offers(launch.config.knobs)
+        if build_of(launch.engine) == (run.info.of(launch.config.knobs).build or build_of(run.engine))
+    ]
 
 
 def _unconfirmed(launches: Sequence[Launch], on_front: Sequence[Launches], conclusion: Conclusion) -> list[Launches]:
@@ -204,7 +209,7 @@ def _contenders(arms: Sequence[Launches], own: Launches | None) -> list[Launches
     for index, (launch, *_) in enumerate(arms):
         replies = [sample.reply for sample in launch.counted]
         memory_step = round(math.log(launch.peak_memory_mib + 1, MIN_MEMORY_GAIN))
-        holds = launch.config.knobs["kv_type"], launch.context_tokens, memory_step
+        holds = launch.config.knobs.get("model"), launch.config.knobs["kv_type"], launch.context_tokens, memory_step
         decode_ms = sum(one.decode_ms for one in replies) / max(sum(one.decoded_tokens for one in replies), 1)
         prefill_ms = sum(one.prompt_ms for one in replies) / max(sum(one.prompt_tokens for one in replies), 1)
         for axis, cost in enumerate((decode_ms, prefill_ms, sum(one.wall_s for one in replies) / len(replies))):
@@ -239,7 +244,8 @@ def make_row(
         timed_memory_mib=fullest.peak_memory_mib,
         timed_memory_by_device_mib=fullest.peak_memory_by_device_mib,
         engine=arm[-1].engine,
-        quality=conclusion.quality.get(str(config.knobs["kv_type"])),
+        quality=None if "model" in config.knobs else conclusion.quality.get(str(config.knobs["kv_type"])),
+        divergence=conclusion.divergences.get(str(config.knobs.get("model", ""))),
     )
     return _with_proof(row, proof)
 
@@ -270,4 +276,4 @@ def _is_plain(launch: Launch, like: Config | None) -> bool:
     """Without speculation, and with the cache and the ubatch of the config that it is compared with."""
     knobs = launch.config.knobs
     same = not like or all(knobs.get(knob) == like.knobs.get(knob) for knob in ("kv_type", "ubatch"))
-    return knobs["speculation"] == "none" and same
+    return knobs["speculation"] == "none" and same and not choice_of(knobs)

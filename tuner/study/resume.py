@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.history import Study, Trial, build_of
-from tuner.core.records import Outcome
+from tuner.core.records import Outcome, choice_of
 from tuner.core.units import duration
 from tuner.describe.knobs import DRAFTER, Baseline
 from tuner.measure.server import Testbed
 from tuner.setup.setup import Setup
-from tuner.store.run import Run
+from tuner.store.run import Run, RunInfo
 from tuner.store.store import Store
 from tuner.study.conclusion import Conclusion
 from tuner.study.result import OPTIMIZE
@@ -27,6 +27,9 @@ def complete_run(setup: Setup, testbed: Testbed, store: Store, study: Study) -> 
         return None
     trials = standing_trials(store.trials(study), runs, setup.baseline, testbed.limit_mib)
     asks_the_same = all(getattr(last.info, key) == getattr(setup.info, key) for key in REQUIREMENTS)
+    asks_the_same &= [(it.choice, it.build, it.shapes) for it in last.info.others] == [
+        (it.choice, it.build, it.shapes) for it in setup.info.others
+    ]
     has_all = len({trial.config for trial in trials}) >= setup.settings.trials
     return last if has_all and asks_the_same and last.info.budget_s >= setup.settings.budget else None
 
@@ -34,7 +37,7 @@ def complete_run(setup: Setup, testbed: Testbed, store: Store, study: Study) -> 
 def resumable_trials(trials: Sequence[Trial], runs: Sequence[Run], baseline: Baseline, limit_mib: float) -> list[Trial]:
     """With their knobs read again, since an earlier release knew fewer."""
     kept = _without_doubtful_failures(standing_trials(trials, runs, baseline, limit_mib), baseline)
-    configs = [baseline.parse(trial.config.argv) for trial in kept]
+    configs = [baseline.of(trial.config.knobs).parse(trial.config.argv) for trial in kept]
     return [
         replace(trial, config=config, launch=trial.launch and replace(trial.launch, config=config))
         for trial, config in zip(kept, configs, strict=True)
@@ -43,12 +46,15 @@ def resumable_trials(trials: Sequence[Trial], runs: Sequence[Run], baseline: Bas
 
 def standing_trials(trials: Sequence[Trial], runs: Sequence[Run], base: Baseline, limit_mib: float) -> list[Trial]:
     """The finished trials of these runs, less those that depended on other free memory or on files that have moved."""
+    infos = {run.id: run.info for run in runs}
     limits = {run.id: run.info.limit_mib or limit_mib for run in runs}
     return [
         trial
         for trial in trials
         if trial.run_id in limits and trial.outcome != Outcome.INTERRUPTED
-        if _holds_under(trial, limits[trial.run_id], limit_mib, base.on_cpu) and _has_todays_files(trial, base)
+        if _holds_under(trial, limits[trial.run_id], limit_mib, base.on_cpu)
+        if _has_todays_files(trial, base.of(trial.config.knobs))
+        if not choice_of(trial.config.knobs) or _is_still_a_choice(trial, infos[trial.run_id], base)
     ]
 
 
@@ -84,6 +90,13 @@ def _holds_under(trial: Trial, then_mib: float, now_mib: float, on_cpu: bool) ->
     knobs = trial.config.knobs
     fitted_by_the_server = not on_cpu and (knobs.get("placement") == "fit" or "context" not in knobs)
     return not (fitted_by_the_server and (more or less))
+
+
+def _is_still_a_choice(trial: Trial, info: RunInfo, base: Baseline) -> bool:
+    """The other choices are no part of a study's identity, so they may have been replaced or taken away."""
+    then, now = info.of(trial.config.knobs).shapes, base.of(trial.config.knobs)
+    same_files = then is not None and (then.target, then.drafter) == (now.target_shape, now.drafter_shape)
+    return now is not base and same_files and trial.config.build == now.build
 
 
 def _has_todays_files(trial: Trial, base: Baseline) -> bool:

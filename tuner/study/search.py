@@ -7,7 +7,7 @@ from functools import partial
 
 from tuner.core.errors import BadInput, CannotRun, TunerError
 from tuner.core.history import Launch, Purpose, Study, Trial
-from tuner.core.records import Config, Failure, Outcome
+from tuner.core.records import Config, Failure, Outcome, choice_of
 from tuner.core.text import many
 from tuner.measure.effect import NO_GPU
 from tuner.measure.runner import Runner, Session
@@ -156,7 +156,7 @@ class Search:
     def _measure(self, config: Config) -> None:
         is_own = config == self.setup.baseline.config
         self._has_timed_baseline |= is_own
-        if why := self._fit.cannot_fit(config):
+        if why := self.problem().space.of(config).fit.cannot_fit(config):
             self._keep(Trial(config, Outcome.OUT_OF_MEMORY, why, run_id=self.run_id))
             return
 
@@ -208,7 +208,7 @@ class Search:
 
 
 def _doom(trials: Trials, launch: Launch) -> TunerError | None:
-    if trials.timed or launch.counted:
+    if trials.timed or launch.counted or choice_of(launch.config.knobs):
         return None
     log = f"Its log is {launch.log_path}."
     if launch.config == trials.own and launch.outcome == Outcome.WRONG_MODEL:

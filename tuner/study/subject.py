@@ -26,14 +26,14 @@ class ServerUnderTest:
 
     @classmethod
     def of(cls, settings: Settings, study_file: str | None = None) -> "ServerUnderTest":
-        settings = with_preset(settings)
+        settings = with_preset(settings).first_choices()
         return cls(settings, read_source(settings), study_file=study_file)
 
     @classmethod
     def recommended(cls, store: Store, name: str, options: Mapping[str, Any]) -> "ServerUnderTest":
         """Run as that study ran it, except where the options say otherwise."""
         result = load_result(store, store.study(name, with_run=OPTIMIZE))
-        argv, info = result.chosen().config.argv, result.run.info
+        argv, info = result.chosen().config.argv, result.run.info.of(result.chosen().config.knobs)
         has_source = info.settings.get("source")
         written = {"directory": info.directory or None} if has_source else {"command": shlex.join(argv)}
         has_other_slots = result.chosen().config.knobs.get("parallel") != info.load.concurrency

@@ -27,13 +27,13 @@ def render(exported: Exported) -> str:
 
 
 def _where_and_when(measured: MeasuredRow) -> dict[str, Any]:
-    result, run = measured.result, measured.result.run
+    result, run, row = measured.result, measured.result.run, measured.row
     return {
         "study": result.study.name,
         "verdict": result.verdict,
         "gpu": {"name": run.card.name},
-        "engine": run.engine,
-        "model": run.info.model,
+        "engine": row.engine or run.engine,
+        "model": run.info.of(row.config.knobs).model,
         "workload": run.info.workload,
         "load": traffic_document(run.info.load),
         "replay": run.info.replay,

@@ -81,7 +81,7 @@ class Exported:
 
 
 def of_row(result: Result, chosen: Row) -> Exported:
-    info = result.run.info
+    info = result.run.info.of(chosen.config.knobs)
     command = Command(tuple(known_flags().split(chosen.config.argv)))
     secret, env = secret_flags(command), engine_variables(info.env)  # the first release stored more
     return Exported(

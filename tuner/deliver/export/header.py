@@ -33,6 +33,7 @@ def _measured(measured: MeasuredRow) -> list[str]:
     ]
     if devices := result.run.card.devices:
         lines.append(f"Its devices: {', '.join(f'{device.name} ({device.description})' for device in devices)}.")
+    lines += wording.choices(row)
     if not row.confirmed:
         return [*lines, "This config ran once in the search, and its speed is not confirmed."]
     gain = f"{wording.ratio(row.speedup)} your config, " if row.speedup else ""

@@ -58,6 +58,7 @@ def config_document(row: Row) -> dict[str, Any]:
         "confirmed": row.confirmed,
         "proved_context_tokens": row.proved_context_tokens,
         "at_depth": asdict(row.proof.depth) if row.proof and row.proof.depth else None,
+        "divergence": row.divergence and asdict(row.divergence),
         "kv_quality": row.quality and asdict(row.quality),
     }
 

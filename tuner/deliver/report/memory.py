@@ -22,8 +22,8 @@ OTHER = "compute and runtime"
 
 def predicted_parts(result: Result, rows: Sequence[Row]) -> list[Mapping[str, float]]:
     """MiB by part for each row, with its context full. Empty where the flags do not say what is on the card."""
-    fit = _fit(result)
-    return [_grouped(fit, row) if fit and _is_placed(row.config) else {} for row in rows]
+    fits = ((_fit(result, row), row) for row in rows)
+    return [_grouped(fit, row) if fit and _is_placed(row.config) else {} for fit, row in fits]
 
 
 def _is_placed(config: Config) -> bool:
@@ -37,8 +37,8 @@ def _grouped(fit: Fit, row: Row) -> dict[str, float]:
     return {name: mib for name, mib in parts.items() if mib}
 
 
-def _fit(result: Result) -> Fit | None:
-    info, card = result.run.info, result.run.card
+def _fit(result: Result, row: Row) -> Fit | None:
+    info, card = result.run.info.of(row.config.knobs), result.run.card
     shapes = info.shapes
     if not shapes:
         return None

@@ -34,6 +34,7 @@ def headline(result: Result) -> str:
         return f"{_why_keep(result, load)} {result.reason}".strip()
     gain = f"{wording.ratio(row.speedup)} your current config" if row.speedup else "the fastest config that passed"
     verdict = f"{result.reason} Recommended: {gain}, {load}.".strip()
+    verdict = " ".join([verdict, *wording.choices(row)])
     if not wording.is_filled(row):
         tokens, proved = row.figures.context_tokens, row.proved_context_tokens
         verdict += f" Only {proved / tokens:.0%} of its context was proved: {proved:,} of {tokens:,} tokens."
@@ -56,7 +57,8 @@ def _why_keep(result: Result, load: str) -> str:
         )
     traded = any(one.speedup and one.speedup.low > 1 for one in result.front)
     rival = "no config that ran" if failed else "no config"
-    rival += " with its context and cache precision" * traded
+    models = "model, " * any("model" in one.config.knobs for one in result.front)
+    rival += f" with its {models}context and cache precision" * traded
     return f"Keep your current config: {rival} was faster beyond noise, {load}." + f" {failures}." * bool(failed)
 
 
@@ -125,7 +127,7 @@ def _next_command(result: Result) -> list[str]:
 
 def warnings(result: Result) -> list[str]:
     """Those that ask for an action."""
-    found = [note for note in result.notes if _IMPERATIVE.search(note)]
+    found = [note for note in result.notes if note.startswith("Left out, ") or _IMPERATIVE.search(note)]
     proof = result.recommended.proof if result.recommended else None
     if proof and proof.unchecked and result.verdict == Verdict.IMPROVED:
         verify = shlex.join(["tuner", "verify", "--name", result.study.name])

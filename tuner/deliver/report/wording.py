@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from tuner.core.history import build_of
-from tuner.core.records import ONE_USER, Knobs, Outcome
+from tuner.core.records import CHOICES, ONE_USER, Knobs, Outcome
 from tuner.core.statistics import Interval
 from tuner.core.text import many
 from tuner.deliver.report.excerpts import HARMLESS, shareable
@@ -30,7 +30,7 @@ UNCONFIRMED = (
     "speed was not confirmed."
 )
 ACCEPTED = "Accepted gives the accepted draft tokens as a share of those drafted, then of all generated tokens."
-MAIN_KNOBS = ("speculation", "draft_max", "ngram_draft_max", "placement", "parallel")
+MAIN_KNOBS = ("speculation", "draft_max", "ngram_draft_max", "placement", "parallel", *CHOICES)
 FULL_SHARE = 0.9  # of a context, filled and decoded from, proves it
 QUALITY_COLUMNS = ("Cache type", "Against", "Depth, tokens", "Divergence, nats", "Same top token", "Facts recalled")
 NIGHT_COLUMNS = ("Night", "Status", "Decode t/s", "Prefill t/s", "Accepted", "Peak MiB", "Engine", "What changed")
@@ -142,6 +142,25 @@ def verdict(result: Result) -> str:
     return "undecided" if result.verdict == Verdict.KEEP_CURRENT and not result.settled else str(result.verdict)
 
 
+def choices(row: Row) -> list[str]:
+    """What it runs in place of the user's own model and build. Its flags name its drafter."""
+    knobs, found = row.config.knobs, row.divergence
+    lines = [f"It needs another build than yours: {row.engine}."] if "build" in knobs else []
+    if found:
+        lines.append(
+            f"It runs the model {knobs['model']}, which diverges from yours by {found.nats:.4f} nats and picks the "
+            f"same top token at {found.same_top_token:.0%} of {found.positions} places in "
+            f"{many(found.prompts, 'reply', 'replies')} to your prompts."
+        )
+    elif "model" in knobs:
+        lines.append(f"It runs the model {knobs['model']}, whose divergence from yours was not measured.")
+    return lines
+
+
+def _with_divergence(name: str, row: Row) -> str:
+    return f"{name} (diverges {row.divergence.nats:.3f} nats)" if row.divergence else name
+
+
 def add_back(names: Sequence[str]) -> str:
     return f"Addresses and secrets are left out, so add yours back: {', '.join(names)}."
 
@@ -189,7 +208,7 @@ def front_table(
         named["Context"] = f"{figures.context_tokens:,}" + "*" * (not is_filled(one.row))
         named["Peak MiB"] = f"{memory_mib:,.0f}" if memory_mib else ""
         if brief:
-            named["Config"] = _marked(short_name(one.row, own), one.marks)
+            named["Config"] = _marked(_with_divergence(short_name(one.row, own), one.row), one.marks)
             named["Decode t/s"] = figure(figures.decode_tokens_per_s.value)
             named["Total t/s"] = figure(figures.output_tokens_per_s.value)
             named["User t/s"] = figure(figures.user_tokens_per_s.value)
@@ -316,7 +335,7 @@ def cells(row: Row, own: Knobs, marks: Sequence[str] = ()) -> tuple[str, ...]:
         f"{figures.acceptance:.0%} / {figures.accepted_of_generated:.0%}" if figures.acceptance is not None else ""
     )
     return (
-        _marked(label(named, own), marks),
+        _marked(_with_divergence(label(named, own), row), marks),
         ratio(row.speedup) if row.speedup else "",
         speed(figures.decode_tokens_per_s),
         speed(figures.prefill_tokens_per_s),
