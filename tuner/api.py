@@ -7,6 +7,7 @@ print(result.chosen().config.argv)
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +63,8 @@ def optimize(settings: Settings, *, watcher: Watcher = lambda _: None, consent: 
     find_sampler(settings.sampler)
     settings = settings if settings.replay else with_preset(settings)
     with closing(Store(settings.storage)) as store:
-        ready = nullcontext(open_replay(settings)) if settings.replay else prepared(settings, consent, say, store=store)
+        live = partial(prepared, settings, consent, say, store=store, searches=True)
+        ready = nullcontext(open_replay(settings)) if settings.replay else live()
         with ready as (setup, testbed):
             return load_result(store, *optimize(setup, testbed, store, watcher))
 
@@ -152,7 +154,7 @@ def record(
     from tuner.study.record import Recorder, check_output
 
     check_output(path)
-    settings = with_preset(settings).first_choices()
+    settings = with_preset(settings)
     with prepared(settings, consent, lambda message: watcher(Progress("start", message))) as (setup, testbed):
         return len(Recorder(setup, testbed, path, watcher, tasks=tasks, held_out=held_out).run())
 

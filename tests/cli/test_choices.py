@@ -1,10 +1,13 @@
 """Repeated --model, --draft, --binary and --image."""
 
+import shlex
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from tests.support.cli import tuner, tuner_json, write_prompts, write_space
+from tests.support.simulated import SimulatedTestbed, study, with_choices
 from tuner.setup.settings import load_settings
 
 
@@ -38,9 +41,18 @@ def test_two_quantisations_two_drafters_and_two_builds_in_one_study(engine_9222,
     assert "toy-Q4_0.gguf" in tuner("apply", deployment, "--row", number, "--binary", engine_v1, *forced).stdout
 
 
-@pytest.mark.parametrize(
-    ("command", "option"), [("bench", "--model"), ("verify", "--draft"), ("nightly", "--image"), ("demo", "--binary")]
-)
+def test_a_row_on_another_build_is_exported_with_it_and_applied_only_by_force(tmp_path):
+    setup = with_choices("-c 4096 -ngl 99", builds={"new": "llama.cpp-v1"}, knobs={"ubatch": [512]}, held_out=24)
+    others = {choice: replace(one, image="server:new") for choice, one in setup.others.items()}
+    study(SimulatedTestbed(setup.with_others(others), slowness=lambda knobs: 0.7 if "build" in knobs else 1))
+    assert "image: server:new" in tuner("export", "compose").stdout.replace('"', "")
+    deployment = tmp_path / "serve.sh"
+    deployment.write_text(f"llama-server {shlex.join(setup.given_argv)}\n")
+    assert "is not the build of the study's baseline" in tuner("apply", deployment, code=2).stderr
+    tuner("apply", deployment, "--force", "--engine", "llama.cpp-v1")
+
+
+@pytest.mark.parametrize(("command", "option"), [("bench", "--model"), ("demo", "--binary")])
 def test_a_command_that_measures_one_config_refuses_a_repeated_option(command, option):
     assert f"{option} is given 2 times" in tuner(command, option, "a", option, "b", code=2).stderr
 

@@ -61,15 +61,15 @@ def _choose_model(names: Iterable[str], quant: str, file: str | None) -> str | N
 def choose_sidecar(names: Iterable[str], model: str, word: str, quant: str = "") -> str | None:
     """In the nearest folder at or above the model's, then of that very quant, then of the nearest precision."""
     folders = list(PurePosixPath(model or "none").parents)
-    bits = _bits(f"-{quant}.gguf" if quant else model)
+    bits = bits_of(f"-{quant}.gguf" if quant else model)
     ranked = [
-        (folders.index(folder), f"-{quant}.".upper() not in name.upper(), abs(_bits(name) - bits), name)
+        (folders.index(folder), f"-{quant}.".upper() not in name.upper(), abs(bits_of(name) - bits), name)
         for name in whole_ggufs(names)
         if word in name and (folder := PurePosixPath(name).parent) in folders
     ]
     return min(ranked)[-1] if ranked else None
 
 
-def _bits(name: str) -> int:
+def bits_of(name: str) -> int:
     found = re.search(r"\d+", quant_of(name))
     return int(found[0]) if found else 0

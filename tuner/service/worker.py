@@ -143,10 +143,8 @@ class Worker:
             self._queue.tell(job.id, lease.name, **asdict(replace(progress, message=shareable(progress.message))))
 
         self._say(f"Job {job.id}: {job.offer}.")
-        with prepared(self._settings(job), self._consent, lambda said: watch(Progress("start", said))) as (
-            setup,
-            testbed,
-        ):
+        ready = prepared(self._settings(job), self._consent, lambda said: watch(Progress("start", said)), searches=True)
+        with ready as (setup, testbed):
             setup = self._named(continued(setup, self._store))
             if (name := self._queue.name_study(job, setup.name)) != setup.name:
                 raise BadInput(

@@ -10,12 +10,14 @@ from functools import partial
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import build_of
 from tuner.core.records import CHOICES, Card, ConfigKey
+from tuner.machine.hub import HubFile
 from tuner.machine.launchers.base import Launcher
 from tuner.setup import engines
 from tuner.setup.assemble import assemble
+from tuner.setup.hub_choices import beside_default
 from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs
-from tuner.setup.model_files import missing_files, model_files
+from tuner.setup.model_files import ModelFile, missing_files, model_files
 from tuner.setup.settings import Settings
 from tuner.setup.setup import Setup
 
@@ -29,14 +31,17 @@ class Choice:
     knob: str
     name: str
     settings: dict[str, str | None] = field(compare=False)  # what it changes in the study's
+    remote: HubFile | None = field(default=None, compare=False)  # of a drafter that they name by its future path
 
 
 class Choices:
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, *, wanted: bool = True) -> None:
         self._inputs = inputs
-        self._open = _choices(inputs.settings)
+        self._open = _choices(inputs.settings) if wanted else []
         self._notes: list[str] = []
-        self._asked = False
+        self._asked = not wanted
+        if not wanted and _choices(inputs.settings):
+            self._notes.append("Of the files and builds that the study lists, the first of each is measured.")
         if inputs.in_cluster and any(one.knob == "build" for one in self._open):
             raise BadInput(
                 "In a cluster, a study runs on one build.",
@@ -45,20 +50,30 @@ class Choices:
 
     def downloads(self, card: Card) -> list[engines.Download]:
         """The first time that it is asked. None of them raises when it fails."""
+        if self._asked:
+            return []
+        self._asked = True
+        self._add_from_hub(card)
         found: dict[str, Callable[[], object]] = {}
         deployment = self._inputs.deployment
-        own = [] if self._asked or not self._open else missing_files(self._inputs.settings, deployment)
-        for choice in [] if self._asked else list(self._open):
+        own = missing_files(self._inputs.settings, deployment) if self._open else []
+        for choice in list(self._open):
             with self._or_left_out(choice):
                 settings = _with(self._inputs.settings, choice)
                 wanted = missing_files(settings, deployment)
+                if (file := choice.remote) and not file.is_cached:
+                    wanted = [ModelFile(f"{file.repo}/{file.name}", remote=file).download()]
                 if choice.knob == "build":
                     launcher, wanted = engines.local_launcher(settings, deployment, card)
                     if launcher:
                         launcher.close()
                 found |= {what: partial(self._fetch, choice, it) for what, it in wanted if what not in dict(own)}
-        self._asked = True
         return list(found.items())
+
+    def planned(self, card: Card) -> list[str]:
+        self._add_from_hub(card)
+        names = ", ".join(f"the {one.knob} {one.name}" for one in self._open)
+        return [f"This plan is the baseline's. The study also tries {names}."] * bool(names) + self._notes
 
     def joined(
         self, own: Setup, inputs: Inputs, launcher: Launcher, stack: ExitStack
@@ -78,9 +93,21 @@ class Choices:
             key = tuple((one.knob, one.name) for one in chosen)
             if key and all(fewer in setups for fewer in itertools.combinations(key, len(key) - 1)):
                 with self._or_left_out(*chosen):
-                    setups[key] = _assembled(own, chosen, *builds[picks[-1]])
+                    setup = _assembled(own, chosen, *builds[picks[-1]])
+                    if any(_files(setup) == _files(other) for other in setups.values()):
+                        raise BadInput("It is the same file as an earlier one.", "Give each file once.")
+                    setups[key] = setup
         del setups[()]
         return replace(own.with_others(setups), notes=(*own.notes, *self._notes)), by_digest
+
+    def _add_from_hub(self, card: Card) -> None:
+        try:
+            models, drafters = beside_default(self._inputs.settings, self._inputs.deployment, card)
+        except (BadInput, CannotRun) as error:
+            self._notes.append(f"Left out, the repository's other files: {error.cause}")
+            return
+        self._open += [Choice("model", one.quant, {"model": f"{one.repo}:{one.quant}"}) for one in models]
+        self._open += [Choice("drafter", _short_name(one.name), {"draft": str(one.path)}, one) for one in drafters]
 
     def _fetch(self, choice: Choice, fetch: Callable[[], object]) -> None:
         with self._or_left_out(choice):
@@ -128,7 +155,11 @@ def _short_name(text: str) -> str:
 
 def _with(settings: Settings, *chosen: Choice) -> Settings:
     changes = {key: value for one in chosen for key, value in one.settings.items()}
-    return settings.first_choices().model_copy(update={**changes, "preset": None})
+    return settings.model_copy(update={**changes, "preset": None})
+
+
+def _files(setup: Setup) -> tuple[str | None, ...]:
+    return setup.baseline.command.value("--model"), setup.baseline.drafter, setup.baseline.build
 
 
 def _build(choice: Choice, inputs: Inputs, card: Card, stack: ExitStack) -> Build:
@@ -144,7 +175,8 @@ def _build(choice: Choice, inputs: Inputs, card: Card, stack: ExitStack) -> Buil
 def _assembled(own: Setup, chosen: list[Choice], launcher: Launcher, inputs: Inputs) -> Setup:
     """From the user's command, or from the same without speculation where these files or this build cannot run it."""
     inputs = replace(inputs, settings=_with(inputs.settings, *chosen))
-    if not inputs.in_cluster and any(it and not it.path for it in model_files(inputs.settings, inputs.deployment)):
+    files = () if inputs.in_cluster else model_files(inputs.settings, inputs.deployment)
+    if any(it and not it.path for it in files) or any(it.remote and not it.remote.is_cached for it in chosen):
         raise CannotRun("It was not downloaded.", "Add --yes to agree.")
     try:
         return assemble(inputs, own.card, launcher)

@@ -112,6 +112,7 @@ def plan_setup(settings: Settings) -> tuple[Setup, bool]:
             launcher, _ = engines.local_launcher(settings, inputs.deployment, card)
     inputs = probed(inputs, launcher, card) if launcher else inputs
     setup = assemble(inputs, card, launcher, on_hub=not settings.preset)  # a preset carries its files' shapes
+    setup = replace(setup, notes=(*setup.notes, *Choices(inputs).planned(card)))
     with suppress(StorageUnusable), closing(Store(settings.storage, as_found=True)) as store:
         setup = continued(setup, store)
     return setup, card.is_attached
@@ -127,17 +128,19 @@ def prepared(
     store: Store | None = None,
     tolerant: bool = False,
     beside: Card | None = None,
+    searches: bool = False,
 ) -> Iterator[tuple[Setup, LiveTestbed]]:
     """Holds the card, and the user's own server down if they asked for that, until the block ends.
 
     `tolerant` tells of a flag that the engine has no counterpart for in `Setup.lacking`, and does not refuse it.
     `beside` is the card of an enclosing block, on which this one runs another command or engine.
+    `searches` takes in the other choices of files and builds. Without it, only the first of each is there.
     """
     if beside:
         settings = settings.model_copy(update={"pause": None, "gpu": beside.address})
     inputs = read_inputs(settings, deployment or read_source(settings))
     machine = settings.machine or ThisMachine()
-    choices = Choices(inputs)
+    choices = Choices(inputs, wanted=searches)
     checks: list[Callable[[], None]] = []
     with ExitStack() as stack:
 

@@ -115,9 +115,6 @@ class Settings(Document):
                 given = given | {key: next(iter(listed), None)} | ({others: listed[1:]} if listed[1:] else {})
         return given
 
-    def first_choices(self) -> "Settings":
-        return self.model_copy(update={others: () for others in OTHERS.values() if getattr(self, others)})
-
     def anchored(self, folder: Path) -> "Settings":
         """With relative paths taken from this folder, as a study file's are from its own."""
         written = {key: value for key in PATH_KEYS if (value := getattr(self, key))}

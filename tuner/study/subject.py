@@ -26,7 +26,7 @@ class ServerUnderTest:
 
     @classmethod
     def of(cls, settings: Settings, study_file: str | None = None) -> "ServerUnderTest":
-        settings = with_preset(settings).first_choices()
+        settings = with_preset(settings)
         return cls(settings, read_source(settings), study_file=study_file)
 
     @classmethod
