@@ -56,3 +56,11 @@ def test_the_expert_cache_is_tried_beside_whole_layers_and_fills_the_card():
     assert best.knobs["placement"] == f"experts:{setup.target.layers}"
     assert str(best.knobs["expert_cache"]) == setup.baseline.engine.split(best.argv).value("--moe-cache-mib")
     assert 7300 < setup.fit(8000).estimate(best).device_mib < 8000
+
+
+def test_experts_that_two_cards_cannot_hold_leave_both_full():
+    setup = setup_of("-ngl 99 -c 8192", model="qwen3.6-35b-a3b-ud-q4_k_m", cards_mib=(12000, 8000))
+    fit = setup.fit(20000)
+    config = fit.solve({"placement": "experts", "shares": "balanced"}, {"context": 8192})
+    assert fit.should_fit(config)
+    assert fit.estimate(config).device_mib > 0.88 * 20000

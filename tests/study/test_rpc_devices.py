@@ -24,8 +24,8 @@ def on_two(engine_v1, toys, tmp_path):
     with rpc_devices(engine_v1, 2) as (rpc, processes):
 
         @contextmanager
-        def prepare(**settings):
-            command = f"{engine_v1} -m {toys}/toy-mtp.gguf -t 1 -np 1 -c 8192 -ngl 99 -fa on --fit off {rpc}"
+        def prepare(model=toys / "toy-mtp.gguf", **settings):
+            command = f"{engine_v1} -m {model} -t 1 -np 1 -c 8192 -ngl 99 -fa on --fit off {rpc}"
             with prepared(Settings(command=command, **settings), lambda _: False) as (setup, testbed):
                 runner = Runner(testbed, tmp_path, lambda _: None, HELLO)
 
@@ -37,15 +37,23 @@ def on_two(engine_v1, toys, tmp_path):
         yield prepare, processes
 
 
-def test_three_launches_predict_each_devices_memory_in_a_fourth(on_two):
-    with on_two[0]() as (setup, fit, launch):
+def test_three_launches_predict_each_devices_memory_in_a_fourth(on_two, small_gguf):
+    with on_two[0](small_gguf) as (setup, fit, launch):
         assert "Memory on RPC0, RPC1 comes from the engine's own report" in " ".join(setup.notes)
-        seen = [launch(), launch(split="RPC1"), launch(speculation="mtp", context=4096)]
+        seen = [launch(), launch(split="RPC1"), launch(context=4096, shares="1/3")]
         assert [one.outcome for one in seen] == [Outcome.OK] * 3
         assert seen[1].peak_memory_by_device_mib["RPC0"] == 0 < seen[0].peak_memory_by_device_mib["RPC0"]
         fit.learn([Trial(one.config, one.outcome, launch=one) for one in seen])
-        fourth = launch(speculation="mtp", context=16384, shares="3/2")
+        fourth = launch(context=6144, shares="3/2", ubatch=1024)
     assert fit.estimate(fourth.config).by_device_mib == pytest.approx(fourth.peak_memory_by_device_mib, rel=0.05)
+
+
+def test_an_mtp_head_is_predicted_on_the_last_device(on_two):
+    with on_two[0]() as (_, fit, launch):
+        plain, drafting = launch(), launch(speculation="mtp")
+    peaks = drafting.peak_memory_by_device_mib
+    assert peaks["RPC1"] > 1.5 * plain.peak_memory_by_device_mib["RPC1"]
+    assert fit.estimate(drafting.config).by_device_mib["RPC1"] == pytest.approx(peaks["RPC1"], rel=0.05)
 
 
 def test_a_device_over_its_limit_is_caught_though_the_sum_fits_and_the_server_loads(on_two):

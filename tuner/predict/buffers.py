@@ -1,8 +1,8 @@
 """The buffers that llama-server allocates for a model, as arithmetic on its shape."""
 
-from bisect import bisect_right
+import math
+import operator
 from dataclasses import dataclass
-from itertools import accumulate
 
 from tuner.describe.shape import ModelShape
 from tuner.predict.demand import Demand
@@ -46,17 +46,20 @@ def first_gpu_layer(shape: ModelShape, demand: Demand) -> int:
 def held_shares(shape: ModelShape, demand: Demand) -> list[float]:
     """How much of each layer, of the MTP head and last of the output is on the device that is asked about."""
     top, first = shape.layers + shape.mtp_layers + 1, first_gpu_layer(shape, demand)
+    layers = top - first
     if demand.device is None or demand.splits_tensors:
-        return [0] * first + [dict(demand.shares).get(demand.device or "", float(demand.device is None))] * (
-            top - first
-        )
-    ends = list(accumulate(share for _, share in demand.shares))[:-1]
-    places = (bisect_right(ends, layer / (top - first) + 1e-9) for layer in range(top - first))
-    return [0.0] * first + [float(demand.shares[place][0] == demand.device) for place in places]
+        return [0.0] * first + [dict(demand.shares).get(demand.device, 0) if demand.device else 1] * layers
+    held, start, share_so_far = [0.0] * top, first, 0.0
+    for name, share in demand.shares:
+        share_so_far += share
+        end = first + math.ceil(round(share_so_far * layers, 6))
+        held[start:end] = [float(name == demand.device)] * (end - start)
+        start = end
+    return held
 
 
 def _by_layer(shape: ModelShape, demand: Demand, layer_mib: list[float]) -> Split:
-    on_device = sum(mib * share for mib, share in zip(layer_mib, held_shares(shape, demand), strict=False))
+    on_device = sum(map(operator.mul, layer_mib, held_shares(shape, demand)))
     return Split(on_device, sum(layer_mib[: first_gpu_layer(shape, demand)]))
 
 

@@ -57,6 +57,7 @@ class Demand:
     on_gpu: bool = True
     shares: Shares = ()
     splits_tensors: bool = False  # each device has its share of every layer, and not of the layers
+    will_be_balanced: bool = False  # so that only the sum over its devices has to fit
     room: Shares = ()  # every device of the study, with its part of the memory on offer
     device: str | None = None  # the one of them that is asked about; None is all together
     unmetered: frozenset[str | None] = frozenset()  # of these only the buffers count, as the engine reports no more

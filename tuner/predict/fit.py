@@ -151,7 +151,9 @@ class Fit:
         if wants_cache and kind == "experts":  # the cache takes the memory that whole layers would have had
             knobs["placement"] = f"experts:{self.model.target.layers}"
         elif kind in ("experts", "ffn", "layers"):
-            knobs["placement"] = self._placement(str(kind), self.demand(render(knobs | {"placement": "gpu"})))
+            whole = self.demand(render(knobs | {"placement": "gpu"}))
+            is_open = knobs.get("shares") == BALANCED and len(whole.shares) > 1 and not whole.splits_tensors
+            knobs["placement"] = self._placement(str(kind), replace(whole, will_be_balanced=is_open))
         if wants_cache:
             knobs["expert_cache"] = self._largest_cache_mib(render(knobs))
         if wants_largest and kind not in ("fit", OWN):

@@ -71,12 +71,16 @@ class MemoryModel:
         parts: dict[str, float] = defaultdict(float)
         for name, mib in (part for one in each.values() for part in one.parts.items()):
             parts[name] += mib
+        needed_mib = max(each[name].device_mib / share for name, share in demand.room)
+        if demand.will_be_balanced:  # to within a layer on each
+            used = [share for name, share in demand.room if each[name].device_mib]
+            needed_mib = (sum(parts.values()) + len(used) * max(self.target.layer_mib)) / (sum(used) or 1)
         return Estimate(
             device_mib=sum(parts.values()),
             floor_mib=max(each[name].floor_mib / share for name, share in demand.room),
             host_mib=self._arithmetic(demand, filled_tokens)[2],
             parts=dict(parts),
-            needed_mib=max(each[name].device_mib / share for name, share in demand.room),
+            needed_mib=needed_mib,
             by_device_mib={name: one.device_mib for name, one in each.items()},
         )
 

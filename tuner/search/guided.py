@@ -13,7 +13,7 @@ import optuna
 
 from tuner.core.records import Config, Knobs, Outcome, Value
 from tuner.describe.knobs import chain
-from tuner.describe.space_file import LARGEST, OWN
+from tuner.describe.space_file import BALANCED, LARGEST, OWN
 from tuner.prove.goal import LOG_MIN_GAIN, Goal
 from tuner.search.parameters import finished, suggest
 from tuner.search.problem import Problem
@@ -231,7 +231,8 @@ def _traded(problem: Problem, goal: Goal) -> list[Config]:
 def _at_each_context(problem: Problem, goal: Goal, point: Point, kv_type: str) -> Iterator[Candidate]:
     point = point | {"kv_type": kv_type} if "kv_type" in point else point
     contexts = problem.space.choices.values["context"] if "context" in point else ()
-    for moved in [point | {"context": context} for context in contexts] or [point]:
+    roomiest = {"shares": BALANCED} if BALANCED in problem.space.choices.values.get("shares", ()) else {}
+    for moved in [point | {"context": it} | (roomiest if it == LARGEST else {}) for it in contexts] or [point]:
         row = _candidate(
             problem, replace(goal, context_tokens=1, kv_type=kv_type), moved, ["placement", "split", "shares", "ubatch"]
         )

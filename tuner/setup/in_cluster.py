@@ -7,6 +7,7 @@ from tuner.deployments.kubernetes import pod_spec
 from tuner.machine.gpu import Gpu
 from tuner.machine.kubernetes import KubernetesLauncher
 from tuner.machine.profiles import find_profile, profile_of
+from tuner.machine.select import ALL, engine_names
 from tuner.setup.devices import CPU
 from tuner.setup.model_files import model_files
 from tuner.setup.settings import Settings
@@ -16,6 +17,11 @@ def pod_launcher(settings: Settings, deployment: Deployment) -> KubernetesLaunch
     """Refuses a study that could not start, before the user's server is paused for it."""
     if not deployment.workload:
         raise BadInput("The Kubernetes launcher copies your pod spec.", "Give your chart or manifest with --from.")
+    if "," in (settings.gpu or "") or engine_names(settings.gpu) or (settings.gpu or "").lower() == ALL:
+        raise BadInput(
+            f"Trials in pods are watched on one NVIDIA card, and --gpu is {settings.gpu}.",
+            "Run the study on the node itself, with --launcher docker or process.",
+        )
     if PLACEHOLDER in str(pod_spec(deployment.workload).get("volumes")):
         raise BadInput(
             "The pod's volumes need a value that the chart lacks.",

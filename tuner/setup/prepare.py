@@ -174,6 +174,8 @@ def prepared(
         if not inputs.in_cluster:
             pause(settings.namespace)
             setup = replace(setup, host_mib=HostGpu().card.total_mib)
+        if gpu.card.unmetered:  # its free memory was listed before orphans and the user's server had let go of it
+            gpu = find_gpu(inputs.settings, inputs.written)
 
         def testbed_of(launcher: Launcher, inputs: Inputs) -> LiveTestbed:
             return LiveTestbed(

@@ -81,6 +81,7 @@ def cronjob(subjects: Sequence[ServerUnderTest], flags: Sequence[str], image: st
             "A pod cannot run the Docker launcher.", "Give your manifest with --from, or use --emit systemd."
         )
     on_gpu = any((one.settings.gpu or "").lower() != "cpu" for one in subjects) and "kubernetes" not in kinds
+    cards = max(((one.settings.gpu or "").count(",") + 1 for one in subjects), default=1)
     storage = {"secretKeyRef": {"name": NAME, "key": "storage", "optional": True}}
     container = {
         "name": "tuner",
@@ -89,7 +90,7 @@ def cronjob(subjects: Sequence[ServerUnderTest], flags: Sequence[str], image: st
         "args": [word.replace("$", "$$") for word in (*arguments, *flags, "--yes")],
         "env": [{"name": "TUNER_STORAGE", "valueFrom": storage}],
         "volumeMounts": [{"name": "home", "mountPath": HOME_FOLDER}, {"name": "studies", "mountPath": STUDIES_FOLDER}],
-        **({"resources": {"limits": {"nvidia.com/gpu": 1}}} if on_gpu else {}),
+        **({"resources": {"limits": {"nvidia.com/gpu": cards}}} if on_gpu else {}),
     }
     sources = [{"configMap": {"name": NAME}}, {"secret": {"name": FILES_SECRET}}]
     pod = {
