@@ -61,6 +61,6 @@ def test_the_expert_cache_is_tried_beside_whole_layers_and_fills_the_card():
 def test_experts_that_two_cards_cannot_hold_leave_both_full():
     setup = setup_of("-ngl 99 -c 8192", model="qwen3.6-35b-a3b-ud-q4_k_m", cards_mib=(12000, 8000))
     fit = setup.fit(20000)
-    config = fit.solve({"placement": "experts", "shares": "balanced"}, {"context": 8192})
+    config = fit.solve({"placement": "experts", "shares": "free"}, {"context": 8192})
     assert fit.should_fit(config)
     assert fit.estimate(config).device_mib > 0.88 * 20000

@@ -140,6 +140,8 @@ class Fit:
     def solve(self, candidate: Knobs, own: Mapping[str, Value]) -> Config:
         """The config for a point of the space, whose context and placement may be `own` or left to be solved for."""
         knobs = {**own, **{knob: value for knob, value in candidate.items() if value != OWN}}
+        if knobs.get("placement") in ("experts", "ffn", "layers") and knobs.get("shares") == FREE:
+            knobs["shares"] = BALANCED  # what goes to the host frees only the first device
         render = self._balanced if knobs.get("shares") == BALANCED else self._render
         wants_cache = knobs.get("expert_cache") == LARGEST
         if wants_cache:

@@ -71,7 +71,8 @@ class Recorder:
         setup = self._setup
         yield setup.baseline.config
         space = setup.problem(
-            setup.fit(self._runner.testbed.limit_mib), Trials(setup.baseline.config, self._trials)
+            setup.fit(self._runner.testbed.limit_mib, self._runner.testbed.limits_mib),
+            Trials(setup.baseline.config, self._trials),
         ).space
         yield space.without_speculation
         for candidate in space.shuffled(random.Random(setup.settings.seed)):

@@ -92,7 +92,7 @@ def _on_many_slots(harness: Harness, timed: Launch, tasks: Sequence[Task], secon
     """With as many users as are sure to be answered in time, even if serving them together gains nothing."""
     setup, testbed = harness.setup, harness.testbed
     trials = Trials(harness.config, [Trial(timed.config, timed.outcome, launch=timed)])
-    space = setup.problem(setup.fit(testbed.limit_mib), trials, can_launch=testbed.can_launch).space
+    space = setup.problem(setup.fit(testbed.limit_mib, testbed.limits_mib), trials, can_launch=testbed.can_launch).space
     config = replace(space, context_tokens=timed.context_tokens).on_many_slots(harness.config, tasks) or harness.config
     request_s = sum(one.reply.service_s for one in timed.counted) / len(timed.counted) / (timed.load.concurrency or 1)
     return config, max(min(int(config.knobs["parallel"]), int(seconds / request_s / MIN_WAVES)), 1)
