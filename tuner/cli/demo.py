@@ -8,7 +8,8 @@ from tuner.cli import options
 from tuner.cli.optimize import run
 from tuner.cli.output import say
 
-BUDGET = "220s"  # with the downloads, under five minutes
+BUDGET = "150s"  # under three minutes, with a last launch that runs over
+CPU_TRIALS = 4  # which leaves most of the budget for confirming
 RECORDING = "recordings/h100.jsonl.gz"
 
 
@@ -43,15 +44,16 @@ def demo(
     server = server or str(install_engine(None, cuda=not on_cpu and "vulkan" not in str(gpu).lower()))
     model, drafter = (str(small_model(repo, "Q8_0")) for repo in (SMOL_360M, SMOL_135M))
     placement = f"--threads {min(max((os.cpu_count() or 1) // 2, 1), 8)}" if on_cpu else "--n-gpu-layers 99"
-    command = f"--model {shlex.quote(model)} --ctx-size 2048 --parallel 1 --fit off --flash-attn on {placement}"
-    fixed = {"demo": True, "command": command, "draft": drafter, "binary": server, "gpu": gpu}
+    files = shlex.join(["--model", model, "--model-draft", drafter])
+    command = f"{files} --spec-type draft-simple --ctx-size 2048 --parallel 1 --fit off --flash-attn on {placement}"
+    say(f"It starts from a common command, with a drafter at the engine's default depth:\n  llama-server {command}\n")
+    fixed = {"demo": True, "command": command, "binary": server, "gpu": gpu}
     if on_cpu:  # conda-forge's CPU build writes 8 tokens a second on one core, and 3 from Q4_0
         fixed |= {"workload": "chat", "reply_tokens": "16", "space": "demo"}
+        trials = trials or (None if budget else CPU_TRIALS)
     limits = {"budget": budget or BUDGET, "trials": trials, "name": name, "storage": storage}
     run(load_settings(None, {**fixed, **limits}, default_file=False), yes=True, as_json=as_json)
-    return say(
-        "\nSpeculation often loses on a CPU." * on_cpu + "\nNext: 'tuner export helm' prints the result as Helm values."
-    )
+    return say("\nA CPU pays for every drafted token, so a drafter often loses on it." * on_cpu)
 
 
 def _replay(given: dict[str, str | int | None], *, as_json: bool) -> None:
