@@ -12,7 +12,7 @@ from tuner.core.records import Config, Load, Outcome, PinnedText, Task, Value
 from tuner.describe.dialect import server_facts
 from tuner.measure.runner import Session
 from tuner.predict.speculation import Speculation, speculation_of
-from tuner.prove.counting import MIN_COUNTED_TASKS, MIN_WAVES
+from tuner.prove.counting import MIN_COUNTED_TASKS
 from tuner.search.trials import Trials
 from tuner.setup.setup import Setup
 from tuner.setup.sizing import Prompts
@@ -22,6 +22,7 @@ from tuner.study.nightly.night import TextCounts
 
 COUNTING_SHARE, MAX_COUNTING_S = 0.1, 120  # of the budget; the night that writes the text takes as long again
 MAX_TASKS = 128
+MIN_WAVES = 3  # of requests that a launch has time for, since it must wait for its last
 OVERTIME = 1.5  # for a night that is slower than the one that wrote the text
 
 
