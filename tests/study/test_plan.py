@@ -9,7 +9,7 @@ from tests.support.hub import serving_hub, write_model
 from tests.support.scripted import ScriptedEngine
 from tuner import api
 from tuner.cli.main import app
-from tuner.core.errors import CannotRun
+from tuner.core.errors import BadInput, CannotRun
 from tuner.deliver.report.plan import plan_document
 from tuner.setup.prepare import prepared
 from tuner.setup.settings import Settings
@@ -61,6 +61,15 @@ def test_a_study_downloads_only_its_file_after_one_question_and_has_the_planned_
         assert (setup.name, setup.baseline.command) == (planned.name, planned.baseline.command)
     assert len(questions) == 1
     assert hub.downloaded == [f"m-Q4_K_M-0000{number}-of-00002.gguf" for number in (1, 2)]
+
+
+@pytest.mark.parametrize("knows_ranges", [True, False])
+def test_what_a_header_rules_out_is_refused_before_its_download_where_the_hub_can_tell(knows_ranges, hub, tmp_path):
+    engine, hub.knows_ranges, questions = ScriptedEngine(tmp_path), knows_ranges, []
+    settings = Settings(command=engine.command(), model="u/small", min_context="64k", machine=engine.machine)
+    with pytest.raises(BadInput, match="trained for 32,768"), prepared(settings, lambda it: not questions.append(it)):
+        pass
+    assert len(questions) == (tmp_path / "cache").exists() == (not knows_ranges)
 
 
 def test_a_cached_model_is_planned_though_the_hub_does_not_answer_for_it(hub, tmp_path):

@@ -7,7 +7,6 @@ from tuner.describe.engine import Engine
 
 AUTOMATIC_SLOTS = 4
 PER_SLOT = "--kv-unified-per-slot"
-FLAGS = frozenset({"--parallel", "--kv-unified", "--no-kv-unified", "--ctx-size", PER_SLOT})
 
 
 @dataclass(frozen=True)

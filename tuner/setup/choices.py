@@ -34,7 +34,7 @@ class Choice:
     remote: HubFile | None = field(default=None, compare=False)  # of a drafter that they name by its future path
 
 
-class Choices:
+class OtherChoices:
     def __init__(self, inputs: Inputs, *, wanted: bool = True) -> None:
         self._inputs = inputs
         self._open = _choices(inputs.settings) if wanted else []

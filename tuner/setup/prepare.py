@@ -22,7 +22,7 @@ from tuner.measure.conditions import named
 from tuner.measure.live_testbed import LiveTestbed
 from tuner.setup import engines
 from tuner.setup.assemble import assemble, model_shape
-from tuner.setup.choices import Choices
+from tuner.setup.choices import OtherChoices
 from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs, read_inputs
 from tuner.setup.listed_devices import find_gpu, profiled_card
@@ -112,7 +112,7 @@ def plan_setup(settings: Settings) -> tuple[Setup, bool]:
             launcher, _ = engines.local_launcher(settings, inputs.deployment, card)
     inputs = probed(inputs, launcher, card) if launcher else inputs
     setup = assemble(inputs, card, launcher, on_hub=not settings.preset)  # a preset carries its files' shapes
-    setup = replace(setup, notes=(*setup.notes, *Choices(inputs).planned(card)))
+    setup = replace(setup, notes=(*setup.notes, *OtherChoices(inputs).planned(card)))
     with suppress(StorageUnusable), closing(Store(settings.storage, as_found=True)) as store:
         setup = continued(setup, store)
     return setup, card.is_attached
@@ -140,7 +140,7 @@ def prepared(
         settings = settings.model_copy(update={"pause": None, "gpu": beside.address})
     inputs = read_inputs(settings, deployment or read_source(settings))
     machine = settings.machine or ThisMachine()
-    choices = Choices(inputs, wanted=searches)
+    choices = OtherChoices(inputs, wanted=searches)
     checks: list[Callable[[], None]] = []
     with ExitStack() as stack:
 
@@ -157,7 +157,11 @@ def prepared(
         gpu = found_gpu()
         inputs = probed(inputs, launcher, gpu.card)
         if not inputs.in_cluster:
-            _fetch(missing_files(inputs.settings, inputs.deployment), choices.downloads(gpu.card), consent)
+            if missing := missing_files(inputs.settings, inputs.deployment):
+                # Their headers show what would be refused. A mirror may send only whole files.
+                with suppress(CannotRun, *[NoCounterpart] * tolerant):
+                    assemble(inputs, gpu.card, launcher, on_hub=True)
+            _fetch(missing, choices.downloads(gpu.card), consent)
         try:
             setup = assemble(inputs, gpu.card, launcher)
         except NoCounterpart as error:
@@ -196,7 +200,7 @@ def prepared(
         yield setup if beside else replace(setup, notes=(*setup.notes, *_tenant_notes(testbed))), testbed
 
 
-def _here(inputs: Inputs, choices: Choices, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
+def _here(inputs: Inputs, choices: OtherChoices, consent: Consent) -> tuple[Launcher, Callable[[], Gpu]]:
     """Where the engine has to be fetched, the models' downloads are agreed to with it."""
     settings, deployment = inputs.settings, inputs.deployment
     if not (deployment.program or deployment.image):  # with no command, no config.ini is looked to for the model
