@@ -62,7 +62,7 @@ def folder(tmp_path, monkeypatch):
     engine = ScriptedEngine(tmp_path)
     monkeypatch.setenv("PATH", f"{engine.folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
-    for name in ("model.gguf", "drafter.gguf"):
+    for name in ("model.gguf", "smaller.gguf", "drafter.gguf"):
         shutil.copy(engine.model, name)
     Path("my-space.yaml").write_text(examples(ROOT / "docs/spaces.md", "yaml")[0])
     for name in ("mine.jsonl", "requests.log"):
