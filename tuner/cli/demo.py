@@ -9,7 +9,7 @@ from tuner.cli.optimize import run
 from tuner.cli.output import say
 
 BUDGET = "150s"  # under three minutes, with a last launch that runs over
-CPU_TRIALS = 4  # which leaves most of the budget for confirming
+CPU_TRIALS = 3  # which leaves most of the budget for confirming
 RECORDING = "recordings/h100.jsonl.gz"
 
 
