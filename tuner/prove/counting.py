@@ -94,7 +94,7 @@ class RoundCounter:
 
     def _users(self, config: Config, seconds: float) -> int:
         """As many at once as get the most tasks done in that time."""
-        counts = (2**power for power in range(int(config.knobs["parallel"]).bit_length()))
+        counts = (1 << power for power in range(int(config.knobs["parallel"]).bit_length()))
         return max(counts, key=lambda users: users * (seconds // (users * self._task_s(config, users))))
 
     def _task_s(self, config: Config, users: int) -> float:
