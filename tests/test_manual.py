@@ -26,7 +26,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These take minutes, a network or a cluster, or never end. Here they are only parsed, and that file runs them.
 RUN_ELSEWHERE = {
-    r"^demo$": "tests/cli/test_optimize.py",
+    r"^demo$": "tests/cli/test_optimize.py",  # a study on the real engine; the demo's own runs in no test
     r"^bench --url": "tests/cli/test_bench_url.py",
     r"^(bench|verify|nightly(?!.*--emit))": "tests/cli/test_bench_verify_nightly.py",
     r"^record": "tests/study/test_record.py",

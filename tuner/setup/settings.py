@@ -74,15 +74,15 @@ class Settings(Document):
     sets: tuple[str, ...] = Field(default=(), alias="set")
     model: str | None = None
     draft: str | None = None
-    other_models: tuple[str, ...] = ()
-    other_drafts: tuple[str, ...] = ()
+    other_models: tuple[str, ...] = ()  # the further choices, where `model` is a list
+    other_drafts: tuple[str, ...] = ()  # the further choices, where `draft` is a list
     directory: Path | None = None  # the server's working directory; by default the study file's folder
 
     engine: str | None = None
     binary: str | None = None
     image: str | None = None
-    other_binaries: tuple[str, ...] = ()
-    other_images: tuple[str, ...] = ()
+    other_binaries: tuple[str, ...] = ()  # the further choices, where `binary` is a list
+    other_images: tuple[str, ...] = ()  # the further choices, where `image` is a list
     launcher: Literal["process", "docker", "kubernetes"] | None = None
     namespace: str | None = None
     pause: str | None = None
