@@ -55,8 +55,10 @@ def test_a_load_that_varies_gets_nothing_that_is_slower_for_a_lone_user():
     assert testbed.true_seconds(own.render({"speculation": "none"}).knobs, 16) < 0.95 * testbed.true_seconds(
         own.config.knobs, 16
     )
-    chosen = study(testbed).recommended.config.knobs
-    assert testbed.true_seconds(chosen) < 1.03 * testbed.true_seconds(own.config.knobs)
+    result = study(testbed)
+    assert testbed.true_seconds(result.recommended.config.knobs) < 1.03 * testbed.true_seconds(own.config.knobs)
+    assert result.reason.startswith("For a lone user, no speculation ran at only 0.8")
+    assert result.reason.endswith("give --concurrency 16.")
 
 
 def test_a_heavy_draft_model_is_tried_no_deeper_than_its_weights_can_pay():

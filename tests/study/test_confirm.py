@@ -52,7 +52,7 @@ def test_an_open_verdict_says_so_spends_no_time_on_the_users_own_config_and_a_re
     assert "would settle it" in headline(first)
     assert not first.recommended.proof
     second = study(card_for(7, 4, budget=330, launch_noise=0.06))
-    assert second.baseline.figures.launches >= 2 * first.baseline.figures.launches
+    assert second.baseline.figures.launches >= first.baseline.figures.launches + 3
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -119,6 +119,8 @@ def test_the_demo_replays_the_shipped_sweep_down_to_helm_values():
     shown = CliRunner().invoke(app, ["demo", "--replay"])
     assert shown.exit_code == 0
     assert "Replay of a recording" in shown.stdout
+    assert "Recommended: " in shown.stdout
+    assert "ngram-" in shown.stdout.rpartition("# Study")[2]
     assert "args:" in shown.stdout.rpartition("# Study")[2]
 
 

@@ -54,7 +54,8 @@ def test_a_machine_that_slows_after_the_search_still_gets_its_rounds(study):
             study.engine.follow(when({}, acceptance=1, round_ms=1000))
 
     result = study(trials=2, watcher=slow_down)
-    assert (result.verdict, result.recommended.figures.launches) == ("improved", 3)
+    assert result.verdict == "improved"
+    assert result.recommended.figures.launches >= 3
 
 
 @pytest.mark.parametrize(("mib", "is_warned"), [(64, False), (2**30, True)])

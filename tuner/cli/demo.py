@@ -11,6 +11,7 @@ from tuner.cli.output import say
 BUDGET = "150s"  # under three minutes, with a last launch that runs over
 CPU_TRIALS = 3  # which leaves most of the budget for confirming
 RECORDING = "recordings/h100.jsonl.gz"
+RECORDED_DRAFTER = "--spec-type draft-simple -md /models/135M.gguf --spec-draft-n-max 16 --spec-draft-p-min 0"
 
 
 def demo(
@@ -61,7 +62,9 @@ def _replay(given: dict[str, str | int | None], *, as_json: bool) -> None:
     from tuner.core.paths import shipped
 
     say("The recorded model is a stand-in: SmolLM2-360M widened to 12 GB, on an H100 with 24 GB left free.")
-    settings = api.load_settings(None, given | {"replay": str(shipped("studies") / RECORDING)}, default_file=False)
+    say("The study starts from its drafter at 16 tokens, the default depth of the recorded build.")
+    fixed = {"replay": str(shipped("studies") / RECORDING), "command": RECORDED_DRAFTER}
+    settings = api.load_settings(None, given | fixed, default_file=False)
     result = run(settings, yes=True, as_json=as_json)
     if not as_json:
         print(f"\n{api.export(result, 'helm')}", end="")

@@ -100,17 +100,14 @@ class Goal:
     def gains(
         self, estimates: Estimates, contenders: Sequence[Config], baseline: Config, attempt: int = 1
     ) -> dict[Config, Interval | None]:
-        """With intervals wide enough for a claim: each contender and each attempt is one more chance of a false one.
-
-        Where the load varies through the day, a contender that is slower for a lone user is left out.
-        """
+        """With intervals wide enough for a claim: each contender and each attempt is one more chance of a false one."""
         confidence = 1 - 2 * FALSE_CLAIMS / max(len(contenders), 1) / attempt**2
+        return {it: estimates.gain(it.id, baseline.id, confidence) for it in contenders}
 
-        def is_slower_alone(config: Config) -> bool:
-            alone = self.load.varies and estimates.gain(config.id, baseline.id, load=ONE_USER)
-            return bool(alone and (alone.high < 1 or MIN_GAIN * alone.value < 1))
-
-        return {it: estimates.gain(it.id, baseline.id, confidence) for it in contenders if not is_slower_alone(it)}
+    def loss_alone(self, estimates: Estimates, config: Config, baseline: Config) -> Interval | None:
+        """Its speed-up for a lone user, where the load varies through the day and that figure forbids it."""
+        alone = estimates.gain(config.id, baseline.id, load=ONE_USER) if self.load.varies else None
+        return alone if alone and self.load != ONE_USER and (alone.high < 1 or MIN_GAIN * alone.value < 1) else None
 
     def front(self, ranked: Sequence[Launches], *, keep_first: bool = False) -> list[Launches]:
         """Over speed, context, memory and cache quality."""

@@ -59,6 +59,10 @@ class Guided:
         new = [one for pool in pools.values() for one in pool if one.fits and problem.trials.is_new(one.config)]
         if best is None and new:  # until something holds, the plainest config that should
             return min(new, key=lambda one: (len(chain(one.point["speculation"])), one.doubt - one.gain)).config, True
+        has_rival = best is not None and best.config != problem.trials.own
+        surest = max(new, key=lambda one: one.gain - one.doubt, default=None)
+        if surest and not has_rival and surest.gain - surest.doubt > 0:  # a search that is cut short then has a gain
+            return surest.config, True
         improvement = _improvement(problem, best.config if best else problem.trials.own)
         leader = max(new, key=improvement, default=None)
         is_fronts_turn = len(_traded(problem, goal)) < FRONT_SHARE * (len(problem.trials.all) - 1)
@@ -67,7 +71,6 @@ class Guided:
             return row, True
         if leader is None:
             return None, False
-        has_rival = best is not None and best.config != problem.trials.own
         least = LOG_MIN_GAIN if has_rival else LAST_HOPE
         return _calibrating(problem, goal, leader), improvement(leader) >= least
 
@@ -206,12 +209,12 @@ def _is_near(length: float, other: Value) -> bool:
 
 def _trade_off(problem: Problem, goal: Goal, pools: dict[Value, list[Candidate]]) -> Config | None:
     """For each cache type, the config with the most context times speed that no trial stands for yet."""
-    by_memory: dict[object, Candidate] = {}
+    by_type: dict[object, Candidate] = {}
     for one in sorted(itertools.chain(*pools.values()), key=lambda one: one.gain - one.doubt):
-        by_memory[problem.model.drafter_of(one.config.knobs)] = one
+        by_type[one.point["speculation"]] = one
     own, *others = dict.fromkeys([goal.kv_type, *_cache_types(problem)])
     for kv_type in (own, *(others if len(others) < MAX_CACHE_TYPES else (others[0], others[-1]))):
-        rows = [row for one in by_memory.values() for row in _at_each_context(problem, goal, one.point, kv_type)]
+        rows = [row for one in by_type.values() for row in _at_each_context(problem, goal, one.point, kv_type)]
         rows = [row for row in rows if problem.trials.is_new(row.config) and not _is_covered(problem, row)]
         if rows:
             return max(rows, key=lambda row: row.gain + math.log(int(row.config.knobs["context"]))).config

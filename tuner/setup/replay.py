@@ -1,6 +1,7 @@
 """A recording in place of everything that a study would resolve: the card, the engine, the model and the prompts."""
 
 import hashlib
+import shlex
 
 from tuner.core.errors import BadInput
 from tuner.core.paths import at_home
@@ -13,6 +14,7 @@ from tuner.setup.setup import Setup
 # What a replay can still choose. Every other setting was fixed when the sweep was recorded.
 FREE = {
     "replay",
+    "command",
     "sampler",
     "budget",
     "trials",
@@ -40,6 +42,10 @@ def open_replay(settings: Settings) -> tuple[Setup, RecordedTestbed]:
 
 def replayed(recording: Recording, settings: Settings) -> tuple[Setup, RecordedTestbed]:
     header = recording.header
+    if settings.command:  # its flags are set over the recorded command, to start from another recorded config
+        header = header.model_copy(update={"argv": (*header.argv, *shlex.split(settings.command))})
+        if header.baseline.config.key not in {launch.config.key for launch in recording.launches}:
+            raise BadInput("The recording has no launch with the flags of --command.", "Leave it out, or give others.")
     figures = [(launch.config.argv, launch.total_s) for launch in recording.launches]
     digest = hashlib.sha256(repr(figures).encode()).hexdigest()
     setup = Setup(

@@ -162,7 +162,9 @@ class _Verdict:
                 result.reason += f" A less precise {what} fits: allow it with --max-quality-loss."
             return
         result.verdict = Verdict.KEEP_CURRENT if chosen == own else Verdict.IMPROVED
-        if chosen != own and chosen not in confirmed.winners:
+        if chosen == own:
+            result.reason = confirmed.objection
+        elif chosen not in confirmed.winners:
             result.reason = f"Your config does not hold. {fault}" if fault else f"Your config does not run with {goal}."
 
     def _prove_front(self, ranked: Sequence[Launches], goal: Goal, chosen: Config | None) -> None:
@@ -170,6 +172,8 @@ class _Verdict:
         keep_first = any(one[0].config == chosen for one in ranked)
         rows = [row[0] for row in replace(goal, quality=self._result.quality).front(ranked, keep_first=keep_first)]
         waiting = [row for row in rows if not self._result.proof(row.config.id)]
+        if self._result.open_question:  # the user runs theirs already
+            waiting = [row for row in waiting if row.config != self._own]
         kv_types = {str(row.config.knobs["kv_type"]) for row in rows}
         if kv_types != {"f16"} and not kv_types <= self._result.quality.keys():
             self._measure_quality(kv_types, self._deadline(0.6 if waiting else 1))

@@ -36,6 +36,7 @@ class Confirmed:
     winners: list[Config]
     open_question: OpenQuestion | None
     runs: tuple[int, ...]  # the earlier ones, whose rounds count too
+    objection: str = ""  # to a config that may be quicker under the load
     notes: list[str] = field(default_factory=list)
     estimated: list[Estimated] = field(default_factory=list)
 
@@ -60,13 +61,14 @@ class Confirmation:
 
     def run(self, planned_until: float, open_until: float, until: float) -> Confirmed:
         """An open verdict takes it on to `open_until`, and a machine that is slower than in the search to `until`."""
-        started, prompts, configs = self._now(), self._prompts, list(self._entrants)
+        prompts, configs = self._prompts, list(self._entrants)
         costs = [Cost.of(launch, prompts.sizing.tasks) for launch in self._entrants.values()]
         costs = [replace(cost, startup_s=cost.seconds(prompts.other_load_tasks)) for cost in costs]
-        is_counted = self._count(configs[1::-1], COUNTING_SHARE * (planned_until - started))
+        users, left_s = prompts.load.concurrency or 1, planned_until - self._now()
+        fewest_rounds_s = MIN_ROUNDS * sum(cost.seconds(users) for cost in costs[:2])
+        is_counted = self._count(configs[1::-1], min(COUNTING_SHARE * left_s, left_s - fewest_rounds_s))
         most = prompts.least_tasks if is_counted else prompts.tasks_per_round
-        left_s, users = planned_until - self._now(), prompts.load.concurrency or 1
-        plan = schedule(costs, left_s, most, prompts.least_tasks, users=users, counted=is_counted)
+        plan = schedule(costs, planned_until - self._now(), most, prompts.least_tasks, users=users, counted=is_counted)
         configs = configs[: len(plan.rounds)]
         self._search.tell(
             "confirm",
@@ -76,7 +78,7 @@ class Confirmation:
         for_show = [one for one in configs if "model" in one.knobs and not self._goal.holds(self._entrants[one])]
         rounds = [min(n, MIN_ROUNDS + 1) if one in for_show else n for one, n in zip(configs, plan.rounds, strict=True)]
         self._compare(configs, rounds, plan.tasks, until)
-        while (found := self._judge(started)).open_question and self._next_round < MAX_ROUNDS * (len(self._runs) + 1):
+        while (found := self._judge()).open_question and self._next_round < MAX_ROUNDS * (len(self._runs) + 1):
             pair = [self._own, next(one for one in configs if one.id == found.open_question.argv)]
             round_s = sum(self._launches[config][-1].total_s for config in pair)
             if self._now() + round_s > open_until or not self._compare(pair, (1, 1), plan.tasks, until):
@@ -142,7 +144,7 @@ class Confirmation:
         def is_sharp(so_far: Sequence[Launches]) -> bool:
             if len(so_far[0]) < MIN_ROUNDS:
                 return False
-            found = self._judge(self._now())
+            found = self._judge()
             gains = (found.estimates.gain(one.id, self._own.id) for one in found.launches if one != self._own)
             return (
                 self._own in found.launches
@@ -171,7 +173,7 @@ class Confirmation:
             if self._goal.holds(next(iter(self._launches[config]), self._entrants[config]))
         ]
 
-    def _judge(self, started: float) -> Confirmed:
+    def _judge(self) -> Confirmed:
         sound: dict[Config, Launches] = {}
         findings: dict[Config, Finding] = {}
         for config, launches in self._launches.items():
@@ -194,8 +196,14 @@ class Confirmation:
         if self._own not in sound:
             return Confirmed(estimates, corrected, findings, [], None, self._runs)
         gains = self._goal.gains(estimates, contenders, self._own, attempt=len(self._runs) + 1)
-        winners = sorted((one for one in gains if self._goal.better(gains[one])), key=lambda one: -_least(gains[one]))
-        in_doubt = [] if winners else [one for one in gains if self._goal.may_be_better(gains[one])]
+        losses = {one: loss for one in gains if (loss := self._goal.loss_alone(estimates, one, self._own))}
+        winners = [one for one in gains if self._goal.better(gains[one]) and one not in losses]
+        if winners:  # the claim is made, so the choice among its rivals needs only their usual intervals
+            usual = {one: estimates.gain(one.id, self._own.id) for one in gains if one not in losses}
+            winners = sorted((one for one in usual if self._goal.better(usual[one])), key=lambda it: -_wary(usual[it]))
+        hopeful = [] if winners else [one for one in gains if self._goal.may_be_better(gains[one])]
+        in_doubt = [one for one in hopeful if one not in losses or losses[one].high >= 1]
+        objection = next((self._objection(one, losses[one]) for one in hopeful if one in losses), "")
         question = None
         if in_doubt:
             config = max(in_doubt, key=lambda one: _value(gains[one]))
@@ -203,11 +211,17 @@ class Confirmation:
             spent_s += sum(launch.total_s for launch in self._counted)
             gain = gains[config]
             question = OpenQuestion(argv=config.id, gain=gain, settling_s=spent_s * self._goal.more_evidence(gain))
-        return Confirmed(estimates, corrected, findings, winners, question, self._runs)
+        return Confirmed(estimates, corrected, findings, winners, question, self._runs, objection)
+
+    def _objection(self, config: Config, alone: Interval) -> str:
+        users = self._prompts.load.concurrency
+        remedy = f" If you always have {users} users, give --concurrency {users}." if users else ""
+        return f"For a lone user, {self._search.label(config)} ran at only {alone.value:.2f}× yours.{remedy}"
 
 
-def _least(gain: Interval | None) -> float:
-    return gain.low if gain else -math.inf
+def _wary(gain: Interval | None) -> float:
+    """Two thirds of the way up from its lower end, since the quickest of several is partly luck."""
+    return gain.value**2 * gain.low if gain else -math.inf
 
 
 def _value(gain: Interval | None) -> float:

@@ -58,17 +58,17 @@ def _plainest(problem: Problem, launch: Launch) -> Config:
     undone = {} if problem.goal.slos else {knob: it for knob, it in usual.items() if knob not in FOR_THE_GOAL}
     if not any(one.reply.drafted for one in launch.samples):
         undone["speculation"] = "none"
-    bystanders_gain = BYSTANDERS_SHARE * _reading_saved(launch, problem.trials.baseline)
+    saved = _reading_saved(launch, problem.trials.baseline)
     smooth = replace(problem, model=replace(problem.model, heeds_misses=False))  # without the launch's own luck
     for knob, value in undone.items():
         if config.knobs.get(knob, value) != value:
             plainer = space.baseline.render({**config.knobs, knob: value})
-            loss = problem.predict(config).gain - problem.predict(plainer).gain
-            is_bystander = knob != "parallel" and not {"cache", "drafts"} & set(
-                space.baseline.engine.knob(knob).affects
-            )
-            if bystanders_gain and is_bystander and knob != "speculation":
-                loss = smooth.predict(config).gain - smooth.predict(plainer).gain - bystanders_gain
+            loss = smooth.predict(config).gain - smooth.predict(plainer).gain
+            affects = () if knob == "speculation" else space.baseline.engine.knob(knob).affects
+            if "cache" in affects and knob not in ("parallel", "kv_unified"):
+                loss = saved and problem.predict(config).gain - problem.predict(plainer).gain
+            elif affects and knob != "parallel" and "drafts" not in affects:
+                loss -= BYSTANDERS_SHARE * saved
             if loss < (LOG_MIN_GAIN if knob == "speculation" else NEEDLESS) and problem.should_run(plainer):
                 config = plainer
     return config

@@ -212,6 +212,8 @@ def front_table(
             named["Decode t/s"] = figure(figures.decode_tokens_per_s.value)
             named["Total t/s"] = figure(figures.output_tokens_per_s.value)
             named["User t/s"] = figure(figures.user_tokens_per_s.value)
+            if ONE_LAUNCH in one.marks:  # these depend on the prompts, and its were the search's
+                named["Total t/s"] = named["User t/s"] = ""
             named["KV cache"] = str(one.row.config.knobs["kv_type"])
         table.append([named[column] for column in columns])
     return columns, table
