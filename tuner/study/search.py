@@ -125,7 +125,7 @@ class Search:
         if config.key != begun.key or self.problem().trials.find(config):
             self.history.drop(begun)
         elif not is_deadly:
-            self.run_trial(config)
+            self.run_trial(begun if (begun.files, begun.build) == (config.files, config.build) else config)
         elif self.history.claim(config):
             self._keep(Trial(config, Outcome.CRASH, "Several workers died on it.", run_id=self.run_id))
 
