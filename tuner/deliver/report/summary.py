@@ -128,6 +128,10 @@ def _next_command(result: Result) -> list[str]:
 def warnings(result: Result) -> list[str]:
     """Those that ask for an action."""
     found = [note for note in result.notes if note.startswith("Left out, ") or _IMPERATIVE.search(note)]
+    confirmed = {None, *(row.config.knobs.get("model") for row in result.front)}
+    if waiting := {row.config.knobs.get("model") for row in result.unconfirmed} - confirmed:
+        names = ", ".join(sorted(map(str, waiting)))
+        found.append(f"The speed of {names} is not confirmed, so only 'tuner report' lists it. Raise --budget.")
     proof = result.recommended.proof if result.recommended else None
     if proof and proof.unchecked and result.verdict == Verdict.IMPROVED:
         verify = shlex.join(["tuner", "verify", "--name", result.study.name])
