@@ -67,7 +67,7 @@ def test_a_heavy_draft_model_is_tried_no_deeper_than_its_weights_can_pay():
             update={"weights_mib": drafter_mib, "fingerprint": str(drafter_mib)}
         )
         knobs = DEPTHS | {"speculation": ["none", "draft"]}
-        setup = setup_of("-ngl 99 -c 2048", model="gemma-4-31b-q4_k_s", drafter=drafter, knobs=knobs, trials=2)
+        setup = setup_of("-ngl 99 -c 2048", model="gemma-4-31b-q4_k_s", drafter=drafter, knobs=knobs, trials=3)
         return max(filter(None, tried(search(SimulatedTestbed(setup, limit_mib=80000)), "draft_max")))
 
     assert deepest(9000) < deepest(500) == 16

@@ -82,10 +82,9 @@ class Guided:
         start = space.nearest(home, home["speculation"] if home["speculation"] in active else next(iter(active)))
         shared = [knob for knob in start if knob not in (*of_types, "speculation", "context")]
         frames = self._maximise(problem, goal, None, [start], shared)
-        surest = max(
-            frames, key=lambda one: (one.fits, one.gain)
-        )  # a doubt about these is tried once, not with each type
-        frame = {knob: surest.point[knob] for knob in shared}
+        # Without optimism, so that a doubt about these knobs is tried once and not with each type.
+        likeliest = max(frames, key=lambda one: (one.fits, one.gain))
+        frame = {knob: likeliest.point[knob] for knob in shared}
         pools: dict[Value, list[Candidate]] = {}
         for name in sorted(active, key=lambda name: len(chain(name))):
             parts = {knob: it for part in chain(name) if part in pools for knob, it in pools[part][0].point.items()}
