@@ -10,11 +10,11 @@ from tuner.deliver.report.summary import headline
 from tuner.store.store import Store
 
 
-def card_for(own_depth, other_depth, *, budget=600, held_out=200, seed=0, launch_noise=0.005, **settings):
+def card_for(own_depth, other_depth, *, budget=600, held_out=200, seed=0, launch_noise=0.005, spread=0.15, **settings):
     flags = f"-ngl 99 -c 8192 --spec-type draft-mtp --spec-draft-n-max {own_depth}"
     knobs = {"speculation": ["mtp"], "draft_max": [other_depth]}
     setup = setup_of(flags, knobs=knobs, budget=budget, held_out=held_out, seed=seed, **settings)
-    return SimulatedTestbed(setup, prompt_spread=0.15, launch_noise=launch_noise, seed=seed, limit_mib=60000)
+    return SimulatedTestbed(setup, prompt_spread=spread, launch_noise=launch_noise, seed=seed, limit_mib=60000)
 
 
 def true_gain(testbed, row):
@@ -38,6 +38,18 @@ def test_both_configs_are_counted_on_the_same_text_which_the_search_never_saw():
     again = [one for one in pinned.samples if one.pinned]
     assert len(again) > 50
     assert all(texts[one.request_id] == one.reply.output_ids and one.request_id.startswith("confirm") for one in again)
+
+
+def test_a_draft_that_the_searchs_few_prompts_made_look_needless_is_still_confirmed():
+    result = study(card_for(6, 4, budget=420, seed=1, spread=0.22, trials=3))
+    assert (result.verdict, result.recommended.config.knobs["draft_max"]) == ("improved", 4)
+
+
+def test_a_verdict_that_is_open_for_want_of_text_gets_more_text():
+    result = study(card_for(6, 4, budget=420, seed=5, spread=0.22, trials=3))
+    purposes = [launch.purpose for launch in Store().launches(result.run.id)]
+    assert Purpose.COUNT in purposes[purposes.index(Purpose.CONFIRM) :]
+    assert result.verdict == "improved"
 
 
 def test_with_too_few_prompts_to_count_on_the_rounds_alone_decide():

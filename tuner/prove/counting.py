@@ -51,6 +51,12 @@ class RoundCounter:
         waiting = self._to_launch(configs)
         return (seconds - load_s * len(waiting)) / sum(self._task_s(it, int(it.knobs["parallel"])) for it in waiting)
 
+    def tasks_left(self, configs: Sequence[Config], earlier: Sequence[Launch]) -> int:
+        """That have not been asked of one of these."""
+        by_config = (self._alike(config, earlier) for config in configs)
+        asked = [{sample.request_id for launch in launches for sample in launch.samples} for launches in by_config]
+        return sum(any(task[-1].id not in names for names in asked) for task in self.tasks)
+
     def counts(self, timed: Mapping[Config, Launches], counted: Sequence[Launch]) -> list[Counts]:
         """Of the configs that have been counted, on the tasks that all of those were counted on."""
         found = {config: self._counted(config, counted) for config in timed}
@@ -115,12 +121,13 @@ class RoundCounter:
             session.serve(fresh, Load(users), until=until)
 
     def _counted(self, config: Config, launches: Sequence[Launch]) -> dict[str, Sample]:
+        return _usable(self._alike(config, launches))
+
+    def _alike(self, config: Config, launches: Sequence[Launch]) -> list[Launch]:
         """Any text will do without a drafter. With one, its own rounds are needed."""
         wanted = self.model.speculation(config.knobs)
         launches = [one for one in launches if one.config.knobs.get("model") == config.knobs.get("model")]
-        return _usable(
-            [one for one in launches if not wanted.drafter or self.model.speculation(one.config.knobs) == wanted]
-        )
+        return [one for one in launches if not wanted.drafter or self.model.speculation(one.config.knobs) == wanted]
 
     def _counts(self, config: Config, timed: Launches, load: Load, tasks: Sequence[tuple[int, list[Sample]]]) -> Counts:
         def predicted(samples: Sequence[Sample]) -> tuple[list[float], int]:

@@ -56,14 +56,26 @@ class Estimates:
 
     def gain(self, argv: Argv, over: Argv, confidence: float = CONFIDENCE, load: Load | None = None) -> Interval | None:
         """None with fewer than two rounds, which say nothing of the noise."""
+        timed, text_error = self._parts(argv, over, confidence, load)
+        return timed and widened(timed, text_error, confidence)
+
+    def lacks_text(self, argv: Argv, over: Argv) -> bool:
+        """Whether the counted text is the larger part of the interval, so that more rounds would hardly narrow it."""
+        timed, whole = self._parts(argv, over, CONFIDENCE, None)[0], self.gain(argv, over)
+        return bool(
+            timed and whole and math.log(whole.high / whole.low) > math.sqrt(2) * math.log(timed.high / timed.low)
+        )
+
+    def _parts(self, argv: Argv, over: Argv, confidence: float, load: Load | None) -> tuple[Interval | None, float]:
+        """The interval over the rounds, and the standard error that the counted text adds to it."""
         load = load or self.launches[argv][0].load
         counts = [next((it for it in self.counts if (it.argv, it.load) == (one, load)), None) for one in (argv, over)]
         sides = (self.corrected(one) if all(counts) else self.launches[one] for one in (argv, over))
         ours, theirs = ([launch.under(load) for launch in side] for side in sides)
         if len(ratios := paired_ratios(ours, theirs)) < 2:
-            return None
+            return None, 0
         error = _text_error(counts[0], counts[1]) if counts[0] and counts[1] else 0
-        return widened(mean_ratio(ratios, confidence), error * max(map(_decode_share, (ours, theirs))), confidence)
+        return mean_ratio(ratios, confidence), error * max(map(_decode_share, (ours, theirs)))
 
 
 def _corrected(sample: Sample, round: int, counts: Counts | None) -> Sample:

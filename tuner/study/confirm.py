@@ -66,7 +66,8 @@ class Confirmation:
         costs = [replace(cost, startup_s=cost.seconds(prompts.other_load_tasks)) for cost in costs]
         users, left_s = prompts.load.concurrency or 1, planned_until - self._now()
         fewest_rounds_s = MIN_ROUNDS * sum(cost.seconds(users) for cost in costs[:2])
-        is_counted = self._count(configs[1::-1], min(COUNTING_SHARE * left_s, left_s - fewest_rounds_s))
+        self._count(configs[1::-1], min(COUNTING_SHARE * left_s, left_s - fewest_rounds_s))
+        is_counted = any(launch.outcome == Outcome.OK for launch in self._counted)
         most = prompts.least_tasks if is_counted else prompts.tasks_per_round
         plan = schedule(costs, planned_until - self._now(), most, prompts.least_tasks, users=users, counted=is_counted)
         configs = configs[: len(plan.rounds)]
@@ -81,6 +82,9 @@ class Confirmation:
         while (found := self._judge()).open_question and self._next_round < MAX_ROUNDS * (len(self._runs) + 1):
             pair = [self._own, next(one for one in configs if one.id == found.open_question.argv)]
             round_s = sum(self._launches[config][-1].total_s for config in pair)
+            lacks_text = found.estimates.lacks_text(pair[1].id, self._own.id)
+            if lacks_text and self._count(pair[::-1], COUNTING_SHARE * (open_until - self._now())):
+                continue
             if self._now() + round_s > open_until or not self._compare(pair, (1, 1), plan.tasks, until):
                 break
         found.estimated = self._estimated(configs)
@@ -115,12 +119,12 @@ class Confirmation:
         if len(wide) < 2 or all(config.knobs["speculation"] == "none" for config in main):
             return False
         counter, load_s = self._counter(self._problem.model), self._entrants[main[0]].load_s
-        tasks = min(len(self._tasks), counter.tasks_within(wide, seconds, load_s))
+        tasks = min(counter.tasks_left(wide, self._counted), counter.tasks_within(wide, seconds, load_s))
         if tasks < max(1.5 * MIN_COUNTED_TASKS, 2 * MIN_ROUNDS * self._prompts.least_tasks):
             return False
         tell = partial(self._search.tell_counted, "confirm")
         self._counted += counter.count(wide, self._counted, self._now() + seconds, tell)
-        return True
+        return self._counted[-1].outcome == Outcome.OK
 
     def _estimated(self, compared: Sequence[Config]) -> list[Estimated]:
         """Of this run's other trials. Those without a drafter are counted at no cost."""

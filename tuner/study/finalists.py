@@ -25,7 +25,7 @@ def finalists(problem: Problem, goal: Goal) -> dict[Config, Launch]:
     ]
     promising.sort(key=lambda launch: not goal.feasible([launch]))
     plain = trials.find(problem.space.without_speculation)
-    contenders = [(without_spare_context(problem, _plainest(problem, one)), one) for one in promising]
+    contenders = [(_contender(problem, one), one) for one in promising]
     contenders = [pair for pair in contenders if not must_beat or trials.find(pair[0]) is not trials.find(trials.own)]
     ordered = [
         *([(baseline.config, baseline)] if baseline else []),
@@ -51,7 +51,15 @@ def without_spare_context(problem: Problem, config: Config) -> Config:
     return smaller if problem.space.can_launch(smaller) else config
 
 
-def _plainest(problem: Problem, launch: Launch) -> Config:
+def _contender(problem: Problem, launch: Launch) -> Config:
+    """Where only its drafts set it apart, it keeps them: the model knows those from too little text to settle it."""
+    trials, config = problem.trials, without_spare_context(problem, _plainest(problem, launch))
+    if trials.find(config) is trials.find(trials.own):
+        return without_spare_context(problem, _plainest(problem, launch, keeps_drafts=True))
+    return config
+
+
+def _plainest(problem: Problem, launch: Launch, *, keeps_drafts: bool = False) -> Config:
     """Without the changes that the search made in passing. A drafter that drafted nothing only takes memory."""
     config, space = without_needless_build(problem, launch.config), problem.space
     usual = space.of(config).config({"speculation": config.knobs["speculation"]}).knobs
@@ -65,6 +73,8 @@ def _plainest(problem: Problem, launch: Launch) -> Config:
             plainer = space.baseline.render({**config.knobs, knob: value})
             loss = smooth.predict(config).gain - smooth.predict(plainer).gain
             affects = () if knob == "speculation" else space.baseline.engine.knob(knob).affects
+            if keeps_drafts and "drafts" in affects:
+                continue
             if "cache" in affects and knob not in ("parallel", "kv_unified"):
                 loss = saved and problem.predict(config).gain - problem.predict(plainer).gain
             elif affects and knob != "parallel" and "drafts" not in affects:
@@ -83,6 +93,7 @@ def _reading_saved(launch: Launch, baseline: Launch | None) -> float:
 def _may_win(problem: Problem, launch: Launch) -> bool:
     """As measured, or by the model, whose doubt must leave no worthwhile gain open."""
     trial, (gain, doubt) = problem.trials.find(launch.config), problem.predict(launch.config)
+    doubt = max(doubt, problem.predict(problem.trials.own).doubt)
     return bool(trial and (problem.trials.speedup(trial) or 0) > 1) or gain + 3 * doubt > math.log(WORTHWHILE_GAIN)
 
 
