@@ -114,6 +114,13 @@ def test_the_largest_context_fits_and_the_next_does_not():
     assert (model.largest_context(demand, 8000), model.largest_context(demand, 80_000)) == (0, QWEN.trained_context)
 
 
+def test_each_slot_with_a_cache_of_its_own_can_have_the_whole_trained_context():
+    model, demand = MemoryModel(QWEN), Demand(0, slots=4, kv_unified=False)
+    assert model.largest_context(demand, 200_000) == QWEN.trained_context
+    tokens = model.largest_context(demand, 40_000)
+    assert QWEN.trained_context // 4 < tokens < QWEN.trained_context // 2
+
+
 @pytest.mark.parametrize(
     ("shape", "solve", "knob", "step"),
     [

@@ -26,13 +26,13 @@ def _padded(tokens: float) -> int:
     return int(-(-tokens // CONTEXT_STEP) * CONTEXT_STEP)
 
 
-def _streams(demand: Demand) -> int:
+def streams(demand: Demand) -> int:
     return 1 if demand.kv_unified else demand.slots
 
 
 def stream_cells(demand: Demand) -> int:
     """The cells that one request can attend to."""
-    return _padded(_padded(demand.context_tokens) // _streams(demand))
+    return _padded(_padded(demand.context_tokens) // streams(demand))
 
 
 def first_gpu_layer(shape: ModelShape, demand: Demand) -> int:
@@ -98,7 +98,7 @@ def hidden_states_mib(target: ModelShape, drafter: ModelShape, rows: int) -> flo
 
 
 def _cells_mib(demand: Demand, cells: int, keys: int, values: int) -> float:
-    return cells * _streams(demand) * (keys * demand.k_bits + values * demand.v_bits) / 8 / _MIB
+    return cells * streams(demand) * (keys * demand.k_bits + values * demand.v_bits) / 8 / _MIB
 
 
 def recurrent_state(shape: ModelShape, demand: Demand, copies: int = 1) -> Split:
@@ -122,7 +122,7 @@ def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1, *, of_
     inputs = 4 * tokens * shape.width * copies * (copies > 1 and has_layers)
     attention = tokens * (mask_bytes + scores_bytes + 4 * 3 * max(shape.width, shape.heads * shape.head_size))
     if demand.reserves_attention and demand.on_gpu and has_attention:
-        attention += _expanded_bytes(shape, demand, cells * _streams(demand))
+        attention += _expanded_bytes(shape, demand, cells * streams(demand))
     feed_forward = tokens * (mask_bytes + 4 * 3 * (shape.ffn_width + shape.width))
     logits = logit_copies * min(demand.outputs or tokens, tokens)
     output = 4 * (logits * shape.vocabulary + tokens * 2 * shape.width)

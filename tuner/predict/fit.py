@@ -11,7 +11,6 @@ from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import BALANCED, LARGEST, OWN
 from tuner.describe.split import FREE
-from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.demand import Demand, demand_of
 from tuner.predict.memory import Estimate, MemoryModel, Observation
 
@@ -133,9 +132,7 @@ class Fit:
         return far_over or is_refused or any(_asks_as_much(config.knobs, failed.knobs) for failed in self._failed)
 
     def largest_context(self, config: Config) -> int:
-        demand = self.demand(config)
-        shares = 1 if demand.kv_unified else demand.slots
-        return self.model.largest_context(demand, self._aim_mib) // shares // CONTEXT_STEP * CONTEXT_STEP
+        return self.model.largest_context(self.demand(config), self._aim_mib)
 
     def solve(self, candidate: Knobs, own: Mapping[str, Value]) -> Config:
         """The config for a point of the space, whose context and placement may be `own` or left to be solved for."""

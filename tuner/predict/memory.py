@@ -102,10 +102,11 @@ class MemoryModel:
         return replace(self, corrections=dict(zip(terms, fit.tolist(), strict=True)))
 
     def largest_context(self, demand: Demand, limit_mib: float) -> int:
-        """0 if none fits."""
-        contexts = range(CONTEXT_STEP, self.target.trained_context + 1, CONTEXT_STEP)
+        """For one request, which the server gives no more than the trained context. 0 if none fits."""
+        step = CONTEXT_STEP * buffers.streams(demand)
+        pools = range(step, step * (self.target.trained_context // CONTEXT_STEP) + 1, step)
         return CONTEXT_STEP * bisect_left(
-            contexts, True, key=lambda tokens: not self._fits(replace(demand, context_tokens=tokens), limit_mib)
+            pools, True, key=lambda tokens: not self._fits(replace(demand, context_tokens=tokens), limit_mib)
         )
 
     def fewest_cpu_experts(self, demand: Demand, limit_mib: float) -> int | None:
