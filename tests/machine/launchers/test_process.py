@@ -72,10 +72,10 @@ def test_stop_ends_what_a_finished_wrapper_left_in_the_background(tmp_path):
     assert (len(pids), alive(pids)) == (1, [])
 
 
-@pytest.mark.parametrize(("card", "seen"), [(CPU, ""), (Card("H100", 81559, uuid="GPU-12ab"), "GPU-12ab")])
+@pytest.mark.parametrize(("card", "seen"), [(CPU, "none"), (Card("H100", 81559, uuid="GPU-12ab"), "GPU-12ab")])
 def test_the_server_sees_only_its_card_and_runs_in_its_folder(tmp_path, monkeypatch, card, seen):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    script(tmp_path / "show", 'echo "$CUDA_VISIBLE_DEVICES|$(cat model)"')
+    script(tmp_path / "show", 'echo "$CUDA_VISIBLE_DEVICES$LLAMA_ARG_DEVICE|$(cat model)"')
     (tmp_path / "model").write_text("here")
     launcher = ProcessLauncher(["./show"], card=card, cwd=tmp_path)
     assert launcher.run([]) == f"{seen}|here\n"

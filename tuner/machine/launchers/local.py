@@ -21,8 +21,8 @@ def acts_as_flag(variable: str) -> bool:
 
 def device_env(card: Card) -> dict[str, str]:
     if card.is_cpu:
-        # conda-forge's CPU builds also carry the Vulkan backend.
-        return {"CUDA_VISIBLE_DEVICES": "", "GGML_VK_VISIBLE_DEVICES": ""}
+        # conda-forge's CPU builds also carry the Vulkan backend. Metal and SYCL cannot be hidden so, only left unused.
+        return {"CUDA_VISIBLE_DEVICES": "", "GGML_VK_VISIBLE_DEVICES": "", "LLAMA_ARG_DEVICE": "none"}
     return {"CUDA_VISIBLE_DEVICES": card.uuid} if card.uuid else {}
 
 
