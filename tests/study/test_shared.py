@@ -143,11 +143,11 @@ def test_each_kind_of_card_gets_its_own_study_even_under_one_name(fleet, store, 
     assert [result.run.card.name for result in api.results(fleet.storage)] == ["Card B", "Card A"]
 
 
-@pytest.mark.real
-def test_no_command_measures_on_a_card_that_a_worker_in_another_container_holds(fleet, postgres):
+@pytest.mark.parametrize("shared", ["sqlite", pytest.param("postgres", marks=pytest.mark.real)])
+def test_no_command_measures_on_a_card_that_a_worker_in_another_container_holds(fleet, shared, request):
     gpu = ScriptedGpu(fleet.folder / "gpu.json")
     gpu.card = replace(gpu.card, uuid="GPU-held-elsewhere")
-    url = postgres.new_database()
+    url = request.getfixturevalue(shared).new_database() if shared == "postgres" else f"sqlite:///{fleet.folder}/one.db"
     subject = api.subject(str(fleet.study), {"storage": url, "gpu": "0", "machine": ScriptedMachine(gpu)})
     with closing(Store(url)) as store, card_claimed(store.database, gpu.card):
         for command in (api.nightly, api.bench, api.verify, lambda one: api.optimize(one.settings)):

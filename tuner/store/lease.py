@@ -171,7 +171,7 @@ def _at(scope: str, key: str) -> sa.ColumnElement[bool]:
 @contextmanager
 def card_claimed(database: Database, card: Card, wait_s: float = 0) -> Iterator[None]:
     """Containers share a database and no lock file."""
-    if database.is_sqlite or not card.uuids:
+    if not card.uuids:
         yield
         return
     with Lease(database, card) as lease, lease.holding_card(wait_s=wait_s) as has_card:
