@@ -126,7 +126,7 @@ def test_a_split_models_shape_and_path_are_known_before_its_download(repository,
     assert served.sent_bytes < file.size_bytes / 20
     assert not (file.is_cached or cache.exists())
     assert file.download() == path == client.cached_file("user/repo:Q6_K")
-    assert shape == read_shape(str(path), partial(open, mode="rb"))
+    assert shape == read_shape(str(path), partial(open, mode="rb")).model_copy(update={"weights_digest": ""})
     assert shape.file_bytes == file.size_bytes
 
 

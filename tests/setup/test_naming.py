@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.store.test_released import scripted_study
+from tests.support.scripted import ScriptedEngine
 from tuner import api
 from tuner.cli.main import app
 from tuner.core.errors import BadInput
@@ -83,3 +84,18 @@ def test_what_the_user_changes_is_still_another_study(change, key, settings):
 def test_its_export_leaves_out_the_variables_that_the_engine_does_not_read(settings):
     exported = CliRunner().invoke(app, ["export", "command", "mine"], catch_exceptions=False).output
     assert ("GGML_FOO=1" in exported, "TZ=" in exported) == (True, False)
+
+
+@pytest.mark.parametrize("name", [None, "retrained"])
+def test_other_weights_under_the_same_header_start_a_new_study(name, tmp_path):
+    engine = ScriptedEngine(tmp_path)
+    options = OPTIONS | {"command": engine.command("-c 2048"), "machine": engine.machine, "name": name}
+    settings = api.load_settings(options=options)
+    first, original = api.optimize(settings), engine.model.read_bytes()
+    assert first.run.info.version == "1 (scripted)"
+    engine.model.write_bytes(original[: -(2**14)] + b"\1" * 2**14)
+    new, notes = opened(settings)
+    assert (new.startswith(f"{first.study.name}-"), "other weights" in notes[0]) == (True, True)
+    assert opened(settings) == (new, [])
+    engine.model.write_bytes(original)
+    assert opened(settings) == (first.study.name, [])

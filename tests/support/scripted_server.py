@@ -36,6 +36,7 @@ FAULTS = (
     *("throttled-once", "cycles-once", "stalls-one", "pool-full", "ignores-grammar"),
 )
 OPTIONS = {
+    "--version": None,
     "-m, --model FNAME": None,
     "-mm, --mmproj FILE": None,
     "-md, --spec-draft-model FNAME": None,

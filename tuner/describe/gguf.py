@@ -93,10 +93,12 @@ def _shape(path: str, headers: list[GgufHeader]) -> ModelShape:
     is_dflash = "dflash" in architecture
     rows = [_layer(keys, architecture, index, layers, head_size, blocks[index]) for index in range(layers)]
     patterns: dict[str, Any] = {name: shortest_pattern([row[name] for row in rows]) for name in (rows or [{}])[0]}
+    sample = b"".join(header.sample for header in headers)
     return ModelShape(
         name=inert(str(metadata.get("general.name") or re.split(r"[/\\]", path)[-1].removesuffix(".gguf"))),
         architecture=architecture,
         fingerprint=hashlib.sha256(b"".join(header.digest for header in headers)).hexdigest()[:16],
+        weights_digest=hashlib.sha256(sample).hexdigest()[:16] if sample else "",
         file_bytes=sum(header.file_bytes for header in headers),
         layers=layers,
         trained_context=keys.largest("context_length"),

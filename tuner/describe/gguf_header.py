@@ -16,6 +16,7 @@ _FIRST_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 2**18, 2**22
 _MAX_HEADER_BYTES = 256 * 2**20  # the largest vocabularies take about 16 MiB
 _MAX_ENTRIES = 2**17  # the largest models have a few thousand tensors
 _MAX_KEPT_ITEMS = 4096  # arrays by layer are kept; those by token only counted
+_SAMPLED_BLOCKS, _SAMPLED_BYTES = 128, 1024  # an MTP head is about a fiftieth of its file
 _FETCH_AGAIN = "Download it again."
 _SCALARS = {
     GGUFValueType[name].value: code
@@ -39,6 +40,7 @@ class GgufHeader:
     tensor_bytes: dict[str, int]
     file_bytes: int
     digest: bytes
+    sample: bytes  # of the weights
 
 
 def read_header(path: str, stream: BinaryIO) -> GgufHeader:
@@ -66,7 +68,19 @@ def read_header(path: str, stream: BinaryIO) -> GgufHeader:
     missing = max((offset + sizes[name] - data_bytes for offset, name, _ in tensors), default=0)
     if missing > 0:
         raise BadInput(f"{path} is truncated: {file_bytes:,} of {file_bytes + missing:,} bytes.", _FETCH_AGAIN)
-    return GgufHeader(metadata, sizes, file_bytes, hashlib.sha256(memoryview(cursor.data)[: cursor.at]).digest())
+    digest = hashlib.sha256(memoryview(cursor.data)[: cursor.at]).digest()
+    return GgufHeader(metadata, sizes, file_bytes, digest, _sample(stream, file_bytes - data_bytes, file_bytes))
+
+
+def _sample(stream: BinaryIO, start: int, end: int) -> bytes:
+    """Training leaves a header as it was. Nothing is taken of a remote file, where every seek is dear."""
+    if not isinstance(getattr(stream, "raw", None), io.FileIO):
+        return b""
+    blocks = []
+    for number in range(_SAMPLED_BLOCKS):
+        stream.seek(start + (end - start) * number // _SAMPLED_BLOCKS)
+        blocks.append(stream.read(_SAMPLED_BYTES))
+    return b"".join(blocks)
 
 
 def _check_is_gguf(path: str, start: bytes) -> None:

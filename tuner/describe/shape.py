@@ -17,6 +17,7 @@ class ModelShape(Document):
     name: str
     architecture: str
     fingerprint: str = ""  # of the file's header; empty where the shape was not read from a file
+    weights_digest: str = ""  # of a sample of them; empty where the file is not on this machine
     file_bytes: NonNegativeInt
     layers: NonNegativeInt  # without the MTP head
     trained_context: NonNegativeInt
@@ -60,6 +61,11 @@ class ModelShape(Document):
 
     def per_layer(self, pattern: Sequence[T]) -> list[T]:
         return list(islice(cycle(pattern), self.layers))
+
+
+def other_weights(before: str | None, now: str | None) -> bool:
+    """By two files' digests. One that was not taken shows no change."""
+    return bool(before and now and before != now)
 
 
 def shortest_pattern(values: Sequence[T]) -> tuple[T, ...]:

@@ -95,6 +95,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, *, on_hub: b
         request_filter=deployment.request_filter,
         projector_mib=model_shape(ModelFile(projector), launcher, deployment, None).weights_mib if projector else 0,
         env=env,
+        version=inputs.version,
         program=tuple((engines.local_program(settings, deployment, card) or ()) if is_local else ()),
         image=None if is_local else settings.image or deployment.image,
         entrypoint=() if is_local else engines.program_in_image(settings, deployment),

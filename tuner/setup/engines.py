@@ -2,12 +2,13 @@
 
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.paths import at_home
 from tuner.core.records import Card
+from tuner.core.text import inert
 from tuner.deployments import Deployment
 from tuner.describe.dialect import Dialect, find_dialect
 from tuner.describe.engine import Engine
@@ -39,6 +40,13 @@ def engine_of(help_text: str, launcher: Launcher, dialect: Dialect | None) -> En
             "Give the server itself with --binary or --image, or name its dialect with --engine.",
         )
     return engine
+
+
+def version_of(launcher: Launcher, engine: Engine, env: Mapping[str, str]) -> str:
+    """For people. It does not tell builds apart: one from a source archive says `1`."""
+    printed = launcher.run(["--version"], env) if engine.table.find("--version") else ""
+    found = re.search(r"^version: (.{1,80})", printed, re.MULTILINE)
+    return inert(found[1].strip()) if found else ""
 
 
 def probe_named(settings: Settings) -> tuple[str, Engine]:

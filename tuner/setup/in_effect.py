@@ -50,6 +50,7 @@ def probed(inputs: Inputs, launcher: Launcher, card: Card) -> Inputs:
         inputs,
         deployment=replace(deployment, env=_without(deployment.env, spelled_out)),
         engine=engine,
+        version=engines.version_of(launcher, engine, help_env),
         trial_env=_without(trial_env, spelled_out | {devices.VISIBLE}),
         imposed={flag: path for path in unhidden for flag in files.get(path, ())},
     )

@@ -25,6 +25,7 @@ class Inputs:
     dialect: Dialect | None  # where --engine names one
     engine: Engine  # as the command leads us to expect it, until it is probed
     written: Deployment  # as it was read, before the engine had its say
+    version: str = ""  # as the engine gives it
     trial_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     imposed: Mapping[Flag, str] = field(default_factory=dict, repr=False)  # by a config.ini that trials read too
 

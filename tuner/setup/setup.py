@@ -63,6 +63,7 @@ class Setup:
     projector_mib: float = 0
     host_mib: float | None = None  # the memory of the machine that the server runs on, where that is this one
     env: Mapping[str, str] = field(default_factory=dict)  # what the engine reads, without secrets
+    version: str = ""  # the engine's
     program: tuple[str, ...] = ()
     image: str | None = None
     entrypoint: tuple[str, ...] = ()  # the program inside the image, where the command names one
@@ -201,6 +202,7 @@ class Setup:
             load=self.load,
             slos=self.settings.slo,
             dialect=self.baseline.engine.dialect.name,
+            version=self.version,
             program=self.program,
             image=self.image,
             entrypoint=self.entrypoint,

@@ -25,6 +25,7 @@ class RunInfo(BaseModel):
     model: str
     workload: str
     dialect: str
+    version: str = ""  # as the engine's --version gives it
     load: Load = ONE_USER
     slos: Slos = ()
     baseline_argv: tuple[str, ...]

@@ -129,6 +129,8 @@ def device(run: Run) -> str:
 
 def engine(run: Run) -> str:
     """Short enough for a heading: a binary goes without its path."""
+    if run.info.version:
+        return f"{run.info.image or run.info.dialect}, version {run.info.version}"
     return run.engine if run.info.image else f"{run.info.dialect}, build {build_of(run.engine)}"
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from tuner.core.history import Study, build_of
 from tuner.core.records import ONE_USER, Finding, Knobs, Load, Value
 from tuner.core.statistics import Interval
+from tuner.describe.shape import other_weights
 from tuner.prove.estimate import Argv
 from tuner.prove.proof import Depth, Unchecked
 from tuner.setup.sizing import Sizing
@@ -36,6 +37,8 @@ class Circumstances(_Frozen):
     power_limit_w: float | None = None
     model: str = ""  # the files' fingerprints
     drafter: str | None = None
+    model_weights: str = ""  # and the digests of their weights
+    drafter_weights: str = ""
     flags: tuple[str, ...] = ()  # as deployed, each with its value
     env: dict[str, str] = {}
 
@@ -67,8 +70,10 @@ class Circumstances(_Frozen):
             f"the power limit, from {before.power_limit_w or 0:g} to {self.power_limit_w or 0:g} W": (
                 self.power_limit_w != before.power_limit_w
             ),
-            "the model file": self.model != before.model,
-            "the drafter's file": self.drafter != before.drafter,
+            "the model file": self.model != before.model or other_weights(before.model_weights, self.model_weights),
+            "the drafter's file": (
+                self.drafter != before.drafter or other_weights(before.drafter_weights, self.drafter_weights)
+            ),
         }
         return [name for name, differs in found.items() if differs]
 

@@ -144,6 +144,8 @@ def _blank(harness: Harness) -> Night:
             power_limit_w=testbed.card.power_limit_w,
             model=setup.target.fingerprint,
             drafter=setup.drafter.fingerprint if setup.drafter else None,
+            model_weights=setup.target.weights_digest,
+            drafter_weights=setup.drafter.weights_digest if setup.drafter else "",
             flags=flag_lines(setup.given_argv),
             env=dict(setup.env),
         ),
