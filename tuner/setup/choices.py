@@ -42,11 +42,6 @@ class OtherChoices:
         self._asked = not wanted
         if not wanted and _choices(inputs.settings):
             self._notes.append("Of the files and builds that the study lists, the first of each is measured.")
-        if inputs.in_cluster and any(one.knob == "build" for one in self._open):
-            raise BadInput(
-                "In a cluster, a study runs on one build.",
-                "Give one --image and --binary, and compare builds with 'tuner bench --against'.",
-            )
 
     def downloads(self, card: Card) -> list[engines.Download]:
         """The first time that it is asked. None of them raises when it fails."""
@@ -83,9 +78,9 @@ class OtherChoices:
         by_digest: dict[str, Build] = {}
         for choice in [one for one in self._open if one.knob == "build"]:
             with self._or_left_out(choice):
-                builds[choice] = _build(choice, inputs, own.card, stack)
+                builds[choice] = _build(choice, inputs, own.card, launcher, stack)
                 if (digest := build_of(builds[choice][0].identity())) in (own.baseline.build, *by_digest):
-                    raise BadInput("It is the same build as an earlier one.", "Give each build once.")
+                    raise BadInput("It is the same build or image as an earlier one.", "Give each once.")
                 by_digest[digest] = builds[choice]
         setups: dict[ConfigKey, Setup] = {(): own}
         for picks in itertools.product(*([None, *(it for it in self._open if it.knob == knob)] for knob in CHOICES)):
@@ -162,10 +157,15 @@ def _files(setup: Setup) -> tuple[str | None, ...]:
     return setup.baseline.command.value("--model"), setup.baseline.drafter, setup.baseline.build
 
 
-def _build(choice: Choice, inputs: Inputs, card: Card, stack: ExitStack) -> Build:
+def _build(choice: Choice, inputs: Inputs, card: Card, own: Launcher, stack: ExitStack) -> Build:
     """The user's command stays what it is on their own build, whatever variables and files this one would read."""
     settings, deployment = _with(inputs.settings, choice), inputs.deployment.with_config(inputs.deployment.argv)
-    launcher, _ = engines.local_launcher(settings, deployment, card)
+    if inputs.in_cluster:
+        from tuner.setup.in_cluster import another_build  # slow to import
+
+        launcher: Launcher | None = another_build(own, settings, deployment)
+    else:
+        launcher, _ = engines.local_launcher(settings, deployment, card)
     if launcher is None:
         raise CannotRun("It was not downloaded.", "Add --yes to agree.")
     stack.enter_context(closing(launcher))

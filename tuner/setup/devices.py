@@ -15,6 +15,7 @@ from tuner.describe.flags import known_flags
 from tuner.machine.group import UNREPORTED_MIB
 from tuner.machine.nvml import nvidia_gpus
 from tuner.machine.select import ALL, attached_gpus, engine_names
+from tuner.setup.engines import launcher_kind
 from tuner.setup.settings import Settings
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -36,6 +37,9 @@ def wanted_gpu(settings: Settings, deployment: Deployment) -> str | None:
     main = int(command.number("--main-gpu") or 0) if command.value("--split-mode") == "none" else 0
     if command.value("--device") == "none" or listed in ("", "-1") or main < 0:
         return CPU
+    if launcher_kind(settings, deployment) == "kubernetes":  # a pod holds all its CUDA cards, whichever it uses
+        every = dict.fromkeys(name for flag in _DEVICE_LISTS for name in split.named(command, flag))
+        return None if all(name.upper().startswith("CUDA") for name in every) else ",".join(every)
     if not deployment.workload and (several := _beyond_one_cuda_card(settings, command, deployment, main)):
         return several
     named = _ordinals(command, "--device")

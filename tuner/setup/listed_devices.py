@@ -11,6 +11,7 @@ from tuner.describe.command import Command
 from tuner.describe.flags import known_flags
 from tuner.machine.gpu import Gpu
 from tuner.machine.group import card_of, listed_gpus
+from tuner.machine.launchers.base import Launcher
 from tuner.machine.launchers.local import acts_as_flag
 from tuner.machine.profiles import find_profile
 from tuner.machine.select import ALL, attached_gpus, engine_names, select_gpu, select_listed
@@ -87,11 +88,15 @@ def _listing(settings: Settings, deployment: Deployment, card: Card) -> str | No
     launcher = engines.local_launcher(settings, deployment, card)[0]
     if launcher is None:
         return None
+    with closing(launcher):
+        return listing_of(launcher, deployment)
+
+
+def listing_of(launcher: Launcher, deployment: Deployment) -> str:
     servers = Command(tuple(known_flags().split(deployment.argv))).all_values("--rpc")
     env = engine_variables(deployment.env)
     env = {name: value for name, value in env.items() if not acts_as_flag(name) and name != VISIBLE}
-    with closing(launcher):
-        listing = launcher.run([*(word for server in servers for word in ("--rpc", server)), "--list-devices"], env)
+    listing = launcher.run([*(word for server in servers for word in ("--rpc", server)), "--list-devices"], env)
     if silent := [server for server in ",".join(servers).split(",") if server and f": {server} (" not in listing]:
         raise CannotRun(
             f"The engine finds no RPC device at {silent[0]}.",

@@ -178,8 +178,8 @@ def prepared(
         if not inputs.in_cluster:
             pause(settings.namespace)
             setup = replace(setup, host_mib=HostGpu().card.total_mib)
-        if gpu.card.unmetered:  # its free memory was listed before orphans and the user's server had let go of it
-            gpu = find_gpu(inputs.settings, inputs.written)
+            if gpu.card.unmetered:  # its free memory was listed before orphans and the user's server had let go of it
+                gpu = find_gpu(inputs.settings, inputs.written)
 
         def testbed_of(launcher: Launcher, inputs: Inputs) -> LiveTestbed:
             return LiveTestbed(
@@ -239,7 +239,7 @@ def _pods(inputs: Inputs, pause: Callable[[str], None]) -> tuple[Launcher, Calla
 
     pods = in_cluster.pod_launcher(inputs.settings, inputs.deployment)
     pause(pods.cluster.namespace)
-    return pods, lambda: in_cluster.pod_gpu(pods, inputs.settings.gpu)
+    return pods, lambda: in_cluster.pod_gpu(pods, inputs.settings.gpu, inputs.deployment)
 
 
 def _tenant_notes(testbed: LiveTestbed) -> list[str]:

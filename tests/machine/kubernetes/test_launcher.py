@@ -107,7 +107,7 @@ def test_the_card_is_read_through_pods_that_share_the_only_gpu(cluster, launcher
     env = {"PATH": f"/bin:{tmp_path}", "CUDA_DEVICE_MEMORY_LIMIT_0": "30000m"}
     workload = cluster.deployment(env=[{"name": name, "value": value} for name, value in env.items()])
     launcher = launcher_for(workload, program=PROGRAM)
-    gpu = launcher.gpu()
+    (gpu,) = launcher.gpus()
     assert (gpu.card.name, gpu.card.total_mib, gpu.card.uuid) == ("NVIDIA GeForce RTX 5090 Laptop GPU", 24463, "GPU-1")
     assert "--spec-type" in launcher.run(["--help"])
     file = launcher.open(str(toys / "toy.gguf"))
@@ -129,10 +129,10 @@ def test_the_card_is_read_through_pods_that_share_the_only_gpu(cluster, launcher
 def test_without_a_card_the_pods_memory_limit_is_the_device_and_its_breach_an_oom(cluster, launcher_for, trial):
     launcher = launcher_for(cluster.deployment(resources={"limits": {"memory": "200Mi"}}), program=["/app/missing"])
     with pytest.raises(CannotRun, match=r"sees no NVIDIA GPU.*--gpu cpu"):
-        launcher.gpu()
+        launcher.gpus()
     with pytest.raises(CannotRun, match="/app/missing: not found"):
         launcher.run(["--help"])
-    gpu = launcher.gpu(cpu=True)
+    (gpu,) = launcher.gpus(cpu=True)
     assert (gpu.card.is_cpu, gpu.card.total_mib) == (True, 200)
     assert 100 < gpu.read().free_mib < 200
     with pytest.raises(CannotRun, match=r"StartError.*/app/missing"):

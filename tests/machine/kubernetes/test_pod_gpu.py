@@ -3,16 +3,31 @@
 import pytest
 
 from tuner.core.errors import CannotRun
+from tuner.deployments import Deployment
 from tuner.machine.gpu import Reading
 from tuner.machine.kubernetes.cluster import Output
-from tuner.machine.kubernetes.pod_gpu import PodGpu
+from tuner.machine.kubernetes.pod_gpu import pod_gpus
+from tuner.setup.in_cluster import pod_gpu
 
 HOST = "MemTotal: 65536000 kB\nMemAvailable: 61440000 kB\nVmRSS: 1024 kB\n"
 VIRTUAL = "CUDA_DEVICE_MEMORY_LIMIT\n"
 
 
+class Pods:
+    """What a pod answers: its shell, and its engine's --list-devices."""
+
+    def __init__(self, text, *listed):
+        self._text, self._listed = text, listed
+
+    def gpus(self, cpu=False):
+        return pod_gpus(lambda _: Output(0, (HOST + self._text).encode(), ""), lambda: None, cpu)
+
+    def run(self, *_):
+        return "".join(f"  {device} (16000 MiB, 15000 MiB free)\n" for device in self._listed)
+
+
 def gpu(text, cpu=False):
-    return PodGpu(lambda _: Output(0, (HOST + text).encode(), ""), lambda: None, cpu)
+    return pod_gpu(Pods(text), "cpu" if cpu else None, Deployment())
 
 
 @pytest.mark.parametrize(
@@ -43,3 +58,40 @@ def test_a_mig_instance_is_refused_and_not_given_the_nodes_memory():
     listed = "  MIG 3g.40gb     Device  0: (UUID: MIG-1)\n"
     with pytest.raises(CannotRun, match=r"MIG instance.*--launcher process"):
         gpu(listed + "NVIDIA H100 80GB HBM3, GPU-1, 580, [N/A], [N/A], [N/A], 700.00, 0x0")
+
+
+FIRST, SECOND = "NVIDIA GeForce RTX 4090", "NVIDIA GeForce RTX 3090"
+
+
+def cards(*names):
+    """The n-th has 100 n MiB in use."""
+    return "".join(f"{name}, GPU-{n}, 580, 24576, {100 * n}, 20000, 350, 0x0\n" for n, name in enumerate(names, 1))
+
+
+UNLIKE = Pods(cards(FIRST, SECOND), f"CUDA0: {SECOND}", f"CUDA1: {FIRST}")
+
+
+@pytest.mark.parametrize(
+    ("pods", "wanted", "used_mib"),
+    [
+        (UNLIKE, None, {"CUDA0": 200, "CUDA1": 100}),
+        (UNLIKE, "0,1", {"CUDA0": 200, "CUDA1": 100}),
+        (UNLIKE, "4090,3090", {"CUDA0": 200, "CUDA1": 100}),
+        (UNLIKE, "CUDA1", {"CUDA1": 100}),
+        (Pods("CUDA_VISIBLE_DEVICES=1\n" + cards(SECOND, SECOND), f"CUDA0: {SECOND}"), None, {"CUDA0": 200}),
+        (Pods("", "ROCm0: AMD Radeon"), None, {"ROCm0": 1000}),
+    ],
+)
+def test_each_device_that_the_pods_engine_lists_has_its_own_meter(pods, wanted, used_mib):
+    assert {name: one.used_mib for name, one in pod_gpu(pods, wanted, Deployment()).read_each().items()} == used_mib
+
+
+@pytest.mark.parametrize("wanted", ["5090", "1", "3090,3090,3090", "CUDA2"])
+def test_other_devices_than_the_pod_has_are_refused_with_those_that_it_has(wanted):
+    with pytest.raises(CannotRun, match=r"CUDA0 \(NVIDIA GeForce RTX 3090.*CUDA1 \(NVIDIA GeForce RTX 4090"):
+        pod_gpu(UNLIKE, wanted, Deployment())
+
+
+def test_a_pod_without_any_device_is_refused():
+    with pytest.raises(CannotRun, match=r"sees no NVIDIA GPU.*--gpu cpu"):
+        gpu("")

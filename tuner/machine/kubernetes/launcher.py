@@ -16,7 +16,7 @@ from tuner.machine.kubernetes.cluster import TIMEOUT_S, Cluster, Json, NotFound,
 from tuner.machine.kubernetes.files import open_in_pod
 from tuner.machine.kubernetes.meter import Meter, PodSample
 from tuner.machine.kubernetes.pod import Pod
-from tuner.machine.kubernetes.pod_gpu import PodGpu
+from tuner.machine.kubernetes.pod_gpu import pod_gpus
 from tuner.machine.kubernetes.server import PodServer
 from tuner.machine.kubernetes.status import Unschedulable, container_status
 from tuner.machine.kubernetes.template import (
@@ -60,6 +60,7 @@ class KubernetesLauncher(Launcher):
         image: str | None = None,
         namespace: str | None = None,
     ) -> None:
+        self._source = workload, container
         self._given = read_template(workload, container, program, image)
         self.cluster = Cluster(namespace or self._given.namespace)
         self._lock = threading.RLock()
@@ -70,6 +71,19 @@ class KubernetesLauncher(Launcher):
         self._with_card = False
         self._idle_meter: Meter | None = None
         self._trials: list[Meter] = []
+        self._builds = [self]  # the launchers that take turns on its devices
+
+    def of_build(self, image: str | None, program: Sequence[str]) -> "KubernetesLauncher":
+        """Another engine on the same node, whose trials the cards of gpus() read too."""
+        other = KubernetesLauncher(*self._source, program=program, image=image, namespace=self.cluster.namespace)
+        other._lock, other._node, other._with_card, other._builds = (
+            self._lock,
+            self._node,
+            self._with_card,
+            self._builds,
+        )
+        self._builds.append(other)
+        return other
 
     def identity(self) -> str:
         if not self._image_id:
@@ -99,15 +113,15 @@ class KubernetesLauncher(Launcher):
             if (prefix + key).startswith("LLAMA_ARG_")
         }
 
-    def gpu(self, cpu: bool = False) -> Gpu:
-        """The first card that the workload is given; with `cpu`, the node's processor and the pod's memory."""
+    def gpus(self, cpu: bool = False) -> list[Gpu]:
+        """The NVIDIA cards that the workload is given; with `cpu`, the node's processor and the pod's memory."""
         with self._lock:
             pod = self._running_pod(needs_resources=True)
-            gpu = PodGpu(self._execute, self._latest_sample, cpu)
+            gpus = pod_gpus(self._execute, self._latest_sample, cpu)
             self._with_card = not cpu
             if pod is self._probe:
                 self._idle_meter = Meter(pod, self._with_card)
-        return gpu
+        return gpus
 
     def start(self, spec: LaunchSpec) -> Running:
         """Returns once the container runs, so that scheduling and pulling do not count as the server's load time."""
@@ -115,7 +129,6 @@ class KubernetesLauncher(Launcher):
         host = "0.0.0.0" if self.cluster.inside else "127.0.0.1"
         errand = Errand(self._given.program, (*spec.argv, "--host", host, "--port", str(port)), spec.env)
         with self._lock:
-            self._remove_probe()
             pod = self._launch("trial", errand)
             meter = Meter(pod, self._with_card)
             self._trials = [*(trial for trial in self._trials if not trial.pod.removed), meter]
@@ -152,6 +165,8 @@ class KubernetesLauncher(Launcher):
             raise
 
     def _launch(self, purpose: str, errand: Errand) -> Pod:
+        for build in self._builds:
+            build._remove_probe()
         name, container = f"tuner-{purpose}-{secrets.token_hex(4)}", self._given.container["name"]
         pod = Pod(self.cluster, manifest(self._template, errand, name, orphans.ownership(), self._node), container)
         if errand.with_resources:
@@ -169,7 +184,6 @@ class KubernetesLauncher(Launcher):
     def _run_pod(self, argv: Sequence[str], env: Mapping[str, str]) -> Output:
         """Only the container runtime knows the image's entrypoint, so running it takes a pod of its own."""
         with self._lock:
-            self._remove_probe()
             pod, _ = self._launch_even_without_resources("run", Errand((), argv, env))
         try:
             pod.finished.wait(4 * TIMEOUT_S)
@@ -205,5 +219,5 @@ class KubernetesLauncher(Launcher):
         return next((trial for trial in self._trials if not trial.pod.finished.is_set()), None)
 
     def _latest_sample(self) -> PodSample | None:
-        meters = (self._running_trial(), self._idle_meter)
+        meters = (*(build._running_trial() for build in self._builds), self._idle_meter)
         return next((meter.sample for meter in meters if meter and meter.sample), None)

@@ -1,4 +1,4 @@
-"""Memory and the state of the card, sampled by a shell loop inside a pod."""
+"""Memory and the state of the cards, sampled by a shell loop inside a pod."""
 
 import re
 import threading
@@ -40,7 +40,7 @@ class PodSample:
     host_total_mib: float
     host_available_mib: float
     limit_mib: float  # the container's, or else the host's total
-    card: CardSample | None
+    cards: tuple[CardSample, ...]  # in the order of the bus
 
 
 def sample_script(with_card: bool) -> str:
@@ -52,8 +52,8 @@ def parse_sample(lines: Sequence[str]) -> PodSample:
         return sum(int(line.split()[1]) for line in lines if line.startswith(f"{key}:")) / 1024
 
     limit_mib = min([mib("MemTotal"), *(int(line) / 2**20 for line in lines if line.isdigit())])
-    card = next(filter(None, map(_parse_card, lines)), None)
-    return PodSample(mib("VmRSS"), mib("MemTotal"), mib("MemAvailable"), limit_mib, card)
+    cards = tuple(filter(None, map(_parse_card, lines)))
+    return PodSample(mib("VmRSS"), mib("MemTotal"), mib("MemAvailable"), limit_mib, cards)
 
 
 def _parse_card(line: str) -> CardSample | None:
@@ -82,6 +82,6 @@ class Meter:
                     lines.append(line)
                     if line == _END:
                         sample, lines = parse_sample(lines), []
-                        if sample.host_total_mib and (sample.card or not self._with_card):
+                        if sample.host_total_mib and (sample.cards or not self._with_card):
                             self.sample = sample
             self.pod.finished.wait(INTERVAL_S)

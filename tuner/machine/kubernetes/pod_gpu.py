@@ -1,4 +1,4 @@
-"""The device as a pod sees it."""
+"""The devices as a pod sees them."""
 
 import logging
 from collections.abc import Callable
@@ -7,49 +7,70 @@ from tuner.core.errors import CannotRun
 from tuner.core.records import Card
 from tuner.machine.gpu import Gpu, Reading, Tenant, throttle_cause
 from tuner.machine.kubernetes.files import Execute
-from tuner.machine.kubernetes.meter import PodSample, parse_sample, sample_script
+from tuner.machine.kubernetes.meter import CardSample, PodSample, parse_sample, sample_script
 from tuner.machine.profiles import find_profile
 
-# HAMi sets this variable, and then reports it as the card's size.
-_IDENTIFY = "env | grep -o '^CUDA_DEVICE_MEMORY_LIMIT'; grep -m 1 '^model name' /proc/cpuinfo"
+_VISIBLE = "CUDA_VISIBLE_DEVICES="
+# HAMi sets the limit, and then reports it as the card's size.
+_IDENTIFY = f"env | grep -oE '^CUDA_DEVICE_MEMORY_LIMIT|^{_VISIBLE}.*'; grep -m 1 '^model name' /proc/cpuinfo"
 _LIST_SLICES = "nvidia-smi -L 2>&1 | grep 'UUID: MIG-'"
+
+
+class NoCard(CannotRun):
+    """Of NVIDIA's. The engine may yet list another maker's."""
+
+
+def pod_gpus(execute: Execute, latest: Callable[[], PodSample | None], cpu: bool) -> list[Gpu]:
+    """Those that the pod's CUDA_VISIBLE_DEVICES lists come first, and in its order."""
+    output = execute(["sh", "-c", f"{_IDENTIFY}\n{'' if cpu else _LIST_SLICES}\n{sample_script(not cpu)}"])
+    lines = output.stdout.decode(errors="replace").splitlines()
+    first = parse_sample(lines)
+    if cpu:
+        models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+        return [PodGpu(Card(models[0] if models else "CPU", first.limit_mib, is_cpu=True), first, latest)]
+    if any("UUID: MIG-" in line for line in lines):
+        raise CannotRun(
+            "The pod's GPU is a MIG instance, whose memory nvidia-smi does not report.",
+            "Run the tuner itself in a pod that has the instance, with --launcher process.",
+        )
+    if not first.cards:
+        said = output.stderr.strip() or next((line for line in lines if "nvidia" in line.lower()), "no card listed")
+        remedy = "Give the workload a GPU and its runtime class, or pass --gpu cpu."
+        raise NoCard(f"The pod sees no NVIDIA GPU: {said.rstrip('.')}.", remedy)
+    listed = next((line.removeprefix(_VISIBLE) for line in lines if line.startswith(_VISIBLE)), "")
+    shown = [
+        seen
+        for word in filter(None, map(str.strip, listed.split(",")))
+        for index, seen in enumerate(first.cards)
+        if word == str(index) or seen.uuid.startswith(word)
+    ]
+    gpus: list[Gpu] = []
+    for seen in dict.fromkeys((*shown, *first.cards)):
+        total_mib = seen.total_mib or first.host_total_mib
+        if "CUDA_DEVICE_MEMORY_LIMIT" in lines:
+            total_mib = _real_total_mib(seen.name, total_mib)
+        gpus.append(PodGpu(Card(seen.name, total_mib, seen.uuid, seen.driver, seen.power_limit_w), first, latest))
+    return gpus
 
 
 class PodGpu(Gpu):
     """`latest` gives the running trial's sample, or else the last one that was taken with no trial running."""
 
-    def __init__(self, execute: Execute, latest: Callable[[], PodSample | None], cpu: bool) -> None:
-        output = execute(["sh", "-c", f"{_IDENTIFY}\n{'' if cpu else _LIST_SLICES}\n{sample_script(not cpu)}"])
-        lines = output.stdout.decode(errors="replace").splitlines()
-        self._latest, self._first = latest, parse_sample(lines)
-        if cpu:
-            models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-            self.card = Card(models[0] if models else "CPU", self._first.limit_mib, is_cpu=True)
-        elif any("UUID: MIG-" in line for line in lines):
-            raise CannotRun(
-                "The pod's GPU is a MIG instance, whose memory nvidia-smi does not report.",
-                "Run the tuner itself in a pod that has the instance, with --launcher process.",
-            )
-        elif seen := self._first.card:
-            total_mib = seen.total_mib or self._first.host_total_mib
-            if "CUDA_DEVICE_MEMORY_LIMIT" in lines:
-                total_mib = _real_total_mib(seen.name, total_mib)
-            self.card = Card(seen.name, total_mib, seen.uuid, seen.driver, seen.power_limit_w)
-        else:
-            said = output.stderr.strip() or next((line for line in lines if "nvidia" in line.lower()), "no card listed")
-            remedy = "Give the workload a GPU and its runtime class, or pass --gpu cpu."
-            raise CannotRun(f"The pod sees no NVIDIA GPU: {said.rstrip('.')}.", remedy)
+    def __init__(self, card: Card, first: PodSample, latest: Callable[[], PodSample | None]) -> None:
+        self.card, self._first, self._latest = card, first, latest
+        # A later pod may be given another of the node's cards, so a card is known by its place.
+        self._place = next((place for place, seen in enumerate(first.cards) if seen.uuid == card.uuid), -1)
 
     def read(self) -> Reading:
-        return reading(self._latest() or self._first, self.card)
+        sample = self._latest() or self._first
+        return _reading(sample, self.card, dict(enumerate(sample.cards)).get(self._place))
 
     def tenants(self) -> tuple[Tenant, ...]:
         """A pod sees no other pod's processes."""
         return ()
 
 
-def reading(sample: PodSample, card: Card) -> Reading:
-    seen = None if card.is_cpu else sample.card
+def _reading(sample: PodSample, card: Card, seen: CardSample | None) -> Reading:
     if seen and seen.used_mib is not None and seen.free_mib is not None:
         used_mib, free_mib = seen.used_mib, seen.free_mib
     elif card.total_mib < sample.host_total_mib:  # the container's limit
