@@ -146,7 +146,7 @@ def test_a_file_that_cannot_be_read_costs_only_itself(repository, tmp_path):
     readable, notes = with_shapes(client.files("user/repo")[:4])
     assert [file.quant for file in readable] == ["UD-Q3_K_XL", "Q6_K"]
     assert "m-Q5_0.gguf is a web page" in notes[0]
-    assert "m-Q8_0.gguf is left out" in notes[1]
+    assert "Left out, m-Q8_0.gguf" in notes[1]
     assert "403" in notes[1]
     assert "sesame" not in notes[1]
 

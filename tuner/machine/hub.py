@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -200,9 +201,21 @@ class HubFile:
     def download(self) -> Path:
         """Fetch whatever shards are missing, into the cache that llama.cpp reads too, and return the first."""
         if not self.is_cached:
+            self._refuse_full_disk()
             for shard in self.shard_bytes:
                 self.hub.fetch(self.repo, shard)
         return self.path
+
+    def _refuse_full_disk(self) -> None:
+        """huggingface_hub only warns, and then leaves no room for the study's own database."""
+        begun_bytes = sum(part.stat().st_size for part in self.snapshot.parents[1].glob("blobs/*.incomplete"))
+        missing_bytes = sum(size for shard, size in self.shard_bytes.items() if not (self.snapshot / shard).is_file())
+        folder = next(parent for parent in self.snapshot.parents if os.access(parent, os.F_OK))
+        if missing_bytes - begun_bytes > (free_bytes := shutil.disk_usage(folder).free):
+            raise CannotRun(
+                f"{self.name} takes {missing_bytes / 1e9:.1f} GB, and {folder} has {free_bytes / 1e9:.1f} GB free.",
+                "Free some space, or set LLAMA_CACHE to a folder on another disk.",
+            )
 
 
 @lru_cache(maxsize=256)  # in Python 3.11, a cached_property would let only one thread read at a time
@@ -225,7 +238,7 @@ def with_shapes(files: Sequence[HubFile]) -> tuple[list[HubFile], list[str]]:
         try:
             _ = file.shape
         except TunerError as error:
-            return f"{file.name} is left out. {error.cause}"
+            return f"Left out, {file.name}: {error.cause}"
         return ""
 
     with ThreadPoolExecutor(_READERS) as pool:

@@ -14,7 +14,7 @@ from tuner.machine.hub import HubFile
 from tuner.machine.launchers.base import Launcher
 from tuner.setup import engines
 from tuner.setup.assemble import assemble
-from tuner.setup.hub_choices import beside_default
+from tuner.setup.hub_choices import beside_default, is_whole_repository
 from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs
 from tuner.setup.model_files import ModelFile, missing_files, model_files
@@ -43,12 +43,12 @@ class OtherChoices:
         if not wanted and _choices(inputs.settings):
             self._notes.append("Of the files and builds that the study lists, the first of each is measured.")
 
-    def downloads(self, card: Card) -> list[engines.Download]:
-        """The first time that it is asked. None of them raises when it fails."""
+    def downloads(self, inputs: Inputs, card: Card, launcher: Launcher | None) -> list[engines.Download]:
+        """The first time that it is asked, which may be before the engine is here. None raises when it fails."""
         if self._asked:
             return []
         self._asked = True
-        self._add_from_hub(card)
+        self._add_from_hub(inputs, card, launcher)
         found: dict[str, Callable[[], object]] = {}
         deployment = self._inputs.deployment
         own = missing_files(self._inputs.settings, deployment) if self._open else []
@@ -59,14 +59,14 @@ class OtherChoices:
                 if (file := choice.remote) and not file.is_cached:
                     wanted = [ModelFile(f"{file.repo}/{file.name}", remote=file).download()]
                 if choice.knob == "build":
-                    launcher, wanted = engines.local_launcher(settings, deployment, card)
-                    if launcher:
-                        launcher.close()
+                    other, wanted = engines.local_launcher(settings, deployment, card)
+                    if other:
+                        other.close()
                 found |= {what: partial(self._fetch, choice, it) for what, it in wanted if what not in dict(own)}
         return list(found.items())
 
-    def planned(self, card: Card) -> list[str]:
-        self._add_from_hub(card)
+    def planned(self, card: Card, launcher: Launcher | None) -> list[str]:
+        self._add_from_hub(self._inputs, card, launcher)
         names = ", ".join(f"the {one.knob} {one.name}" for one in self._open)
         return [f"This plan is the baseline's. The study also tries {names}."] * bool(names) + self._notes
 
@@ -95,14 +95,20 @@ class OtherChoices:
         del setups[()]
         return replace(own.with_others(setups), notes=(*own.notes, *self._notes)), by_digest
 
-    def _add_from_hub(self, card: Card) -> None:
+    def _add_from_hub(self, inputs: Inputs, card: Card, launcher: Launcher | None) -> None:
+        if not is_whole_repository(inputs.settings, inputs.deployment):
+            return
+        knows_engine = inputs.engine.probed and not any(one.knob == "build" for one in self._open)
         try:
-            models, drafters = beside_default(self._inputs.settings, self._inputs.deployment, card)
+            found = beside_default(assemble(inputs, card, launcher, on_hub=True), knows_engine=knows_engine)
         except (BadInput, CannotRun) as error:
             self._notes.append(f"Left out, the repository's other files: {error.cause}")
             return
-        self._open += [Choice("model", one.quant, {"model": f"{one.repo}:{one.quant}"}) for one in models]
-        self._open += [Choice("drafter", _short_name(one.name), {"draft": str(one.path)}, one) for one in drafters]
+        self._open += [Choice("model", one.quant, {"model": f"{one.repo}:{one.quant}"}) for one in found.models]
+        self._open += [
+            Choice("drafter", _short_name(one.name), {"draft": str(one.path)}, one) for one in found.drafters
+        ]
+        self._notes += found.notes
 
     def _fetch(self, choice: Choice, fetch: Callable[[], object]) -> None:
         with self._or_left_out(choice):

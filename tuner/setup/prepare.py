@@ -112,7 +112,7 @@ def plan_setup(settings: Settings) -> tuple[Setup, bool]:
             launcher, _ = engines.local_launcher(settings, inputs.deployment, card)
     inputs = probed(inputs, launcher, card) if launcher else inputs
     setup = assemble(inputs, card, launcher, on_hub=not settings.preset)  # a preset carries its files' shapes
-    setup = replace(setup, notes=(*setup.notes, *OtherChoices(inputs).planned(card)))
+    setup = replace(setup, notes=(*setup.notes, *OtherChoices(inputs).planned(card, launcher)))
     with suppress(StorageUnusable), closing(Store(settings.storage, as_found=True)) as store:
         setup = continued(setup, store)
     return setup, card.is_attached
@@ -161,7 +161,7 @@ def prepared(
                 # Their headers show what would be refused. A mirror may send only whole files.
                 with suppress(CannotRun, *[NoCounterpart] * tolerant):
                     assemble(inputs, gpu.card, launcher, on_hub=True)
-            _fetch(missing, choices.downloads(gpu.card), consent)
+            _fetch(missing, choices.downloads(inputs, gpu.card, launcher), consent)
         try:
             setup = assemble(inputs, gpu.card, launcher)
         except NoCounterpart as error:
@@ -213,7 +213,8 @@ def _here(inputs: Inputs, choices: OtherChoices, consent: Consent) -> tuple[Laun
                 for file in model_files(settings, deployment):
                     if file and file.path:
                         model_shape(file, None, deployment, None)  # a bad model is refused before the engine's download
-            _fetch([*downloads, *missing_files(settings, deployment)], choices.downloads(card), consent)
+            needed = [*downloads, *missing_files(settings, deployment)]
+            _fetch(needed, choices.downloads(inputs, card, None), consent)
             launcher = engines.local_launcher(settings, deployment, card)[0]
         assert launcher is not None
         return launcher

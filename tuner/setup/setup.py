@@ -20,6 +20,7 @@ from tuner.describe.shape import ModelShape
 from tuner.describe.space import derive, with_drafter
 from tuner.describe.space_file import SpaceFile, shipped_spaces
 from tuner.describe.workloads import Workload
+from tuner.machine.group import UNREPORTED_MIB
 from tuner.machine.profiles import profile_of
 from tuner.measure.runner import Session
 from tuner.predict.fit import Fit
@@ -86,6 +87,18 @@ class Setup:
         baselines = {key: one.baseline for key, one in others.items()}
         return replace(self, baseline=replace(self.baseline, others=baselines), others=others)
 
+    @property
+    def planned_limit_mib(self) -> float:
+        """The memory on offer with nothing else on the card."""
+        card, settings = self.card, self.settings
+        kept_mib = settings.headroom_mib * len(card.members) + UNREPORTED_MIB * len(card.unmetered)
+        return min(card.total_mib - kept_mib, settings.vram_limit or card.total_mib)
+
+    def wanted_context(self, trials: Trials | None = None) -> int:
+        """--min-context, in either direction, takes the place of the context that the user has."""
+        granted = (trials or Trials(self.baseline.config)).granted_context
+        return self.settings.min_context or granted or min(FALLBACK_CONTEXT, self.target.trained_context)
+
     def fit(self, limit_mib: float, by_device_mib: Mapping[str, float] = {}) -> Fit:
         return Fit(
             self.baseline,
@@ -101,9 +114,8 @@ class Setup:
     def problem(
         self, fit: Fit, trials: Trials, related: Related = NOTHING_RELATED, can_launch: Callable[[Config], bool] = bool
     ) -> Problem:
-        """--min-context, in either direction, takes the place of the context that the user has."""
         settings, own, engine = self.settings, self.baseline.config.knobs, self.baseline.engine
-        context = settings.min_context or trials.granted_context or min(FALLBACK_CONTEXT, self.target.trained_context)
+        context = self.wanted_context(trials)
         others = {
             choice: other._space(other.fit(fit.limit_mib, fit.by_device_mib), trials, (), context, can_launch)
             for choice, other in self.others.items()

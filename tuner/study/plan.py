@@ -9,7 +9,6 @@ from tuner.describe.engine import is_plain_model
 from tuner.describe.knobs import chain
 from tuner.describe.space import Space
 from tuner.describe.space_file import BALANCED
-from tuner.machine.group import UNREPORTED_MIB
 from tuner.machine.host import HostGpu
 from tuner.machine.hub import with_shapes
 from tuner.machine.hub_names import MODEL
@@ -17,11 +16,8 @@ from tuner.predict.fit import Fit
 from tuner.prove.prompt_cache import prompt_cache_overrun
 from tuner.search.space import SearchSpace
 from tuner.search.trials import Trials
-from tuner.setup.budget import SEARCH_SHARE, concluding_seconds, launch_allowance_s
+from tuner.setup.budget import concluding_seconds, expected_launch_s, expected_trials
 from tuner.setup.setup import Setup
-
-LOAD_MIB_PER_S = 3000  # from the page cache; a 12 GB model took 3.8 s on an H100
-START_S = 0.7
 
 
 @dataclass(frozen=True)
@@ -64,18 +60,15 @@ def make_plan(setup: Setup, attached: bool) -> Plan:
     settings = setup.settings
     if attached and (overrun := prompt_cache_overrun(setup.baseline.config, HostGpu().card.total_mib)):
         setup = replace(setup, notes=(*setup.notes, overrun))
-    kept_mib = settings.headroom_mib * len(setup.card.members) + UNREPORTED_MIB * len(setup.card.unmetered)
-    limit_mib = min(setup.card.total_mib - kept_mib, settings.vram_limit or setup.card.total_mib)
+    limit_mib, weights_mib = setup.planned_limit_mib, setup.target.weights_mib
     space = setup.problem(setup.fit(limit_mib), Trials(setup.baseline.config)).space
-    load_s = START_S + setup.target.weights_mib / LOAD_MIB_PER_S
-    launch_s = load_s + launch_allowance_s(settings, load_s)
-    affordable = int(SEARCH_SHARE * settings.budget / launch_s)
-    trials = max(min(affordable, settings.trials or affordable, space.choices.size + 2), 2)
+    launch_s = expected_launch_s(settings, weights_mib)
+    trials = max(min(expected_trials(settings, weights_mib), space.choices.size + 2), 2)
     seconds = min(trials * launch_s + concluding_seconds(settings, launch_s), settings.budget)
     space = replace(space, context_tokens=min(space.context_tokens, setup.target.trained_context))  # as a request gets
     quantisations, notes = _quantisations(setup, space)
     return Plan(
-        setup=replace(setup, notes=(*setup.notes, *notes)),
+        setup=replace(setup, notes=tuple(dict.fromkeys((*setup.notes, *notes)))),
         attached=attached,
         limit_mib=limit_mib,
         space=space.choices,
