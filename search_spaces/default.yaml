@@ -27,7 +27,8 @@ knobs:
     larger_than_card: true
   # `largest` keeps all experts on the CPU, and gives the cache what is then left of the card.
   expert_cache: {values: [own, 0, largest], larger_than_card: true}
-  expert_cache_cpu_share: {values: [own, 0, 0.5, 0.95], larger_than_card: true}
+  # The shares among which upstream's scripts/moe-cache-tune.py picks.
+  expert_cache_cpu_share: {values: [own, 0, 0.5, 0.8, 0.9, 0.95, 0.98], larger_than_card: true}
   # On several devices. `each` is every device alone.
   split: [own, layer, tensor, each]
   shares: [balanced, own]

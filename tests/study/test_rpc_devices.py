@@ -75,3 +75,14 @@ def test_a_device_that_cannot_allocate_costs_the_config_and_the_other_still_serv
 def test_an_unknown_device_is_refused_with_the_engines_list(on_two):
     with pytest.raises(CannotRun, match=r"no device RPC2. It lists RPC0 .*RPC1"), on_two[0](gpu="RPC0,RPC2"):
         pass
+
+
+def test_the_expert_cache_is_where_it_is_predicted(on_two, toys):
+    with on_two[0](toys / "toy-moe.gguf") as (_, fit, launch):
+        for placement, cached_mib in (("experts:4", {"RPC0": 6, "RPC1": 4}), ("experts:2", {"RPC0": 10, "RPC1": 0})):
+            knobs = {"placement": placement, "shares": "3/2", "context": 2048, "expert_cache_cpu_share": 0.5}
+            plain, cached = (launch(**knobs, expert_cache=mib) for mib in (0, 10))
+            assert (plain.outcome, cached.outcome) == (Outcome.OK, Outcome.OK), cached.message
+            measured = (one.peak_memory_by_device_mib for one in (plain, cached))
+            for without, with_cache in (measured, (fit.estimate(one.config).by_device_mib for one in (plain, cached))):
+                assert {name: with_cache[name] - without[name] for name in without} == pytest.approx(cached_mib, abs=1)

@@ -4,6 +4,7 @@
     toy.gguf              the same target without the head
     toy-mtp-head.gguf     the head alone, for toy.gguf (`-md`, on v1.0)
     toy-dense.gguf        `qwen3` target with attention alone, which older builds load too
+    toy-moe.gguf          `qwen3moe` target whose routed experts only cost time and memory
     toy-dflash.gguf       upstream's `dflash` drafter for toy.gguf (`--spec-type draft-dflash`, on v1.0)
     toy-dflash-fork.gguf  the same weights as `dflash-draft` (BeeLlama 0.1, `--spec-type dflash`;
                           on a CPU the server also needs `--top-k 0`, or replies break off)
@@ -35,6 +36,7 @@ OWN, NEXT, ONE = slice(0, CODE), slice(CODE, 2 * CODE), EMBD - 1
 HEAD, HEADS, ROPE_BASE = 128, 2, 10_000.0
 CONV, GROUPS, STATES, INTERVAL = 4, 2, 4, 4
 BLOCK, DRAFT_FF = 16, 256
+EXPERTS, USED_EXPERTS = 32, 2
 VOCAB = 8192  # the output layer is most of a toy's cost, and the tokenizer most of its load time
 LOGIT_SCALE = 3.0
 CONTEXT_PULL = 0.1  # of the last block, against 1 for the embedding; halved for each block before
@@ -103,6 +105,13 @@ def dense_block(rng: Rng, index: int, ff: int) -> Tensors:
     """`qwen3` has no gate beside its queries, and another name for the second norm."""
     tensors = block(index, ff, attention(rng, CONTEXT_PULL) | {"attn_q.weight": reads_token(rng, HEADS * HEAD)})
     return {name.replace("post_attention_norm", "ffn_norm"): data for name, data in tensors.items()}
+
+
+def experts_block(rng: Rng, index: int, ff: int) -> Tensors:
+    dense = dense_block(rng, index, ff)
+    names = [f"blk.{index}.ffn_{part}" for part in ("gate", "up", "down")]
+    experts = {f"{name}_exps.weight": np.stack([dense.pop(f"{name}.weight")] * EXPERTS) for name in names}
+    return dense | experts | {f"blk.{index}.ffn_gate_inp.weight": reads_token(rng, EXPERTS)}
 
 
 def recurrence(rng: Rng, gain: float) -> Tensors:
@@ -209,7 +218,7 @@ def write(path: Path, arch: str, tokenizer: Tokenizer, keys: dict[str, Any], ten
     for key, value_and_types in tokenizer.items():
         writer.add_key_value(key, *value_and_types)
     for name, data in tensors.items():
-        is_matrix = data.ndim == 2 and "conv1d" not in name
+        is_matrix = data.ndim > 1 and not re.search("conv1d|gate_inp", name)
         kind = gguf.GGMLQuantizationType.Q8_0 if is_matrix else gguf.GGMLQuantizationType.F32
         writer.add_tensor(name, gguf.quantize(data.astype(np.float32), kind), raw_dtype=kind)
     writer.write_header_to_file()
@@ -265,3 +274,6 @@ def write_toys(tokenizer_source: Path, folder: Path, layers: int = 4, ff: int = 
     write(folder / "toy-dflash-fork.gguf", "dflash-draft", tokenizer, fork_keys, drafter)
     dense_keys = {"block_count": 1, "feed_forward_length": ff, "attention.head_count": HEADS}
     write(folder / "toy-dense.gguf", "qwen3", tokenizer, dense_keys, ends | dense_block(rng, 0, ff))
+    moe_keys = {"expert_count": EXPERTS, "expert_used_count": USED_EXPERTS, "expert_feed_forward_length": ff}
+    moe = {name: data for index in range(layers) for name, data in experts_block(rng, index, ff).items()}
+    write(folder / "toy-moe.gguf", "qwen3moe", tokenizer, dense_keys | moe_keys | {"block_count": layers}, ends | moe)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.describe.shape import ModelShape
 from tuner.predict.demand import Demand
@@ -77,6 +77,15 @@ def weights(shape: ModelShape, demand: Demand) -> Split:
 def experts_on_host(shape: ModelShape, demand: Demand) -> Split:
     """Divided as their layers are."""
     return _by_layer(shape, demand, shape.per_layer(shape.experts_mib)[: demand.cpu_expert_layers])
+
+
+def expert_cache_mib(shape: ModelShape, demand: Demand) -> float:
+    """The devices whose layers have experts on the host divide it by their shares."""
+    if not demand.expert_cache_mib or not (host_mib := experts_on_host(shape, demand).gpu_mib):
+        return 0
+    caching = {name: it for name, it in demand.shares if experts_on_host(shape, replace(demand, device=name)).gpu_mib}
+    share = caching[demand.device] / sum(caching.values()) if demand.device else 1
+    return min(demand.expert_cache_mib * share, host_mib)
 
 
 def kv_cache(shape: ModelShape, demand: Demand) -> Split:

@@ -168,8 +168,7 @@ class MemoryModel:
         parts["projector"] = demand.projector_mib * (demand.device is None or demand.device == demand.shares[0][0])
         if not demand.on_gpu:
             return parts | {"runtime": _HOST_RUNTIME_MIB}, floor_mib, 0
-        cache_mib = demand.expert_cache_mib * (dict(demand.shares).get(demand.device, 0) if demand.device else 1)
-        parts["expert cache"] = min(cache_mib, buffers.experts_on_host(target, demand).gpu_mib)
+        parts["expert cache"] = buffers.expert_cache_mib(target, demand)
         if demand.device not in demand.unmetered and (demand.device is None or any(parts.values())):
             filled = buffers.stream_cells(demand) if filled_tokens is None else filled_tokens
             parts["scratch"] = buffers.scratch_mib(target, demand, filled)

@@ -38,6 +38,7 @@ _DECODE_DOUBTS = {
 }
 _PREFILL_DOUBTS = {"threads": 0.3, "placement": 0.5, "batch": 0, "ubatch": 0, "prefill": 0.1, "cache": 0.3, "load": 0.1}
 _DECODE_DOUBTS |= {"split": 0.2, "expert_cache": 0.4}  # owners report 68% from a tensor split, and 32% from the cache
+_DECODE_DOUBTS |= {"expert_cache_cpu_share": 0.25}  # a guess: it moves misses between a link and the host's memory
 _CHOICE_DOUBTS = {"model": 0.3, "build": 0.3, "drafter": 0}  # a drafter's file has costs of its own
 _BUILD_DRAFTER_DOUBT = 0.1  # a build may be quicker with one drafter alone
 _DRAFTER_PREFILL_DOUBT = 0.1
