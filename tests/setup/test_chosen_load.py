@@ -6,12 +6,12 @@ import pytest
 
 from tests.support.scripted import ScriptedEngine
 from tuner.core.errors import BadInput
-from tuner.core.records import ONE_USER, Load
+from tuner.core.records import ONE_USER, Load, Request
 from tuner.core.slo import Slo
-from tuner.describe.workloads import load_workload
+from tuner.describe.workloads import Workload, load_workload
 from tuner.setup.prepare import plan_setup
 from tuner.setup.settings import load_settings, with_options
-from tuner.setup.sizing import size
+from tuner.setup.sizing import Prompts, size
 from tuner.store.run import RunInfo
 from tuner.store.store import Store
 
@@ -87,3 +87,22 @@ def test_even_a_slow_server_gets_enough_tasks_for_its_load(load, least):
     settings = with_options({}, {"workload": "json", "budget": 60})
     sizing = size(settings, workload, 8192, 1, prefill_s_per_token=0.01, decode_s_per_token=0.1, slots=4)
     assert (sizing.tasks, sizing.reply_tokens) == (least, 48)
+
+
+@pytest.mark.parametrize(("budget", "turns"), [("15m", 6), ("100h", None)])
+def test_a_long_conversation_is_served_in_stretches_that_fit_the_budget(budget, turns):
+    def conversation(name):
+        said = [{"role": "user", "content": "x" * 270}]
+        return tuple(Request(f"{name}/{n}", "file", tuple(said * (n + 1)), 32_000, continues=n > 0) for n in range(90))
+
+    logged = Workload("log", "", (), [*map(conversation, "abcd")], [conversation("e")], 1, load=Load(4))
+    settings = with_options({}, {"workload": "log.jsonl", "budget": budget, "session_tokens": 2000})
+    sizing = size(settings, logged, 8192, 1, prefill_s_per_token=0.0005, decode_s_per_token=0.02, slots=4)
+    rounds = [Prompts(logged, sizing, 0).confirm(round, 1, 0)[0] for round in range(3)]
+    assert sizing.turns == turns
+    if not turns:
+        assert [len(task) for task in rounds] == [90] * 3
+        return
+    assert [[one.id for one in task] for task in rounds] == [[f"e/{at + n}" for n in range(6)] for at in (12, 6, 0)]
+    assert [(one.timed, one.continues) for one in rounds[0]] == [(False, False), *[(True, True)] * 5]
+    assert rounds[2][0].timed

@@ -80,7 +80,10 @@ MaxQualityLoss = Annotated[
 ]
 ReplyTokens = Annotated[str | None, _text("The longest reply. By default it depends on the budget.", metavar="TOKENS")]
 SessionTokens = Annotated[
-    str | None, _text("The length of agent sessions. By default it depends on the budget.", metavar="TOKENS")
+    str | None,
+    _text(
+        "The history of agent sessions and long conversations. By default it depends on the budget.", metavar="TOKENS"
+    ),
 ]
 Name = Annotated[
     str | None, _text("The study's name. The same name resumes it.", "--name", offers=completion.stored_names)

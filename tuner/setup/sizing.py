@@ -7,11 +7,11 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, takewhile
 
 from tuner.core.records import ONE_USER, Load, Request, Task
 from tuner.describe.workloads import BUILT_IN, Workload, filler, load_workload
-from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
+from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN, REPLY_TOKENS
 from tuner.measure.runner import Session
 from tuner.measure.server import Server, Unservable
 from tuner.setup.budget import launch_allowance_s
@@ -23,6 +23,8 @@ MIN_ARRIVALS = 8  # fewer seldom meet each other
 FEWEST_ROUNDS = 4  # over which prompts that serve only once are spread
 MIN_REPLY_TOKENS = 48
 MIN_SESSION_TOKENS = 700
+MIN_TURNS = 6  # of a recorded conversation, so that the users come to take each other's slots
+HISTORY_REPLY_TOKENS = 8  # for a request that only loads a history
 SESSION_CONTEXT_SHARE = 0.9
 SESSION_TIME_SHARE = 0.2  # of a launch, for loading one session's history
 OVERRUN = 1.5  # by which one task of each kind may exceed a launch's time
@@ -38,6 +40,7 @@ class Sizing:
     session_tokens: int
     context_tokens: int
     unfit: Sequence[Sequence[str]] = ()  # each request that cannot be served, and why
+    turns: int | None = None  # a longer conversation is served in stretches of this many
 
     def notes(self, workload: Workload) -> list[str]:
         notes = list(workload.notes)
@@ -48,6 +51,12 @@ class Sizing:
             notes.append(
                 f"Replies were limited to {self.reply_tokens} tokens. A larger --budget allows longer ones, "
                 "though not in a resumed study: give a new --name."
+            )
+        if self.turns:
+            notes.append(
+                f"Long conversations were replayed {self.turns} turns at a time, from their start or with up to "
+                f"{self.session_tokens:,} tokens of history. A larger --budget allows more turns, and "
+                "--session-tokens reaches later ones."
             )
         users = (workload.load or ONE_USER).concurrency or 0
         if self.tasks < users:
@@ -129,7 +138,9 @@ class Prompts:
         start = round * (count if count < mix else -(-count // mix) * mix)  # small rounds take the kinds in turn
         taken: list[Task] = []
         for number in range(start, start + len(tasks)):
-            task = tasks[number % len(tasks)]
+            task = _stretch(
+                tasks[number % len(tasks)], self.sizing.turns, self.sizing.session_tokens, number // len(tasks)
+            )
             if len(taken) < count and not any(request.id in self._unfit for request in task):
                 task_seed, again = (1009 * seed + number) % 2**31, number >= len(tasks)
                 taken.append(tuple(self._sized(request, task_seed, again) for request in task))
@@ -198,8 +209,14 @@ def size(
         reply_tokens = sum(_reply_tokens(request, cap) for task in tasks for request in task)
         return prompt_tokens * prefill_s_per_token + reply_tokens * decode_s_per_token / together
 
-    for_load = _least_tasks(first, load)
-    cap, least = settings.reply_tokens, first[: max(math.ceil(for_load / workload.mix) * workload.mix, MIN_TASKS)]
+    for_load, whole = _least_tasks(first, load), first
+    fewest = max(math.ceil(for_load / workload.mix) * workload.mix, MIN_TASKS)
+    cap, turns = settings.reply_tokens, None
+    most_turns = max(map(len, first if settings.workload in BUILT_IN else chain(workload.search, workload.confirm)))
+    while most_turns > MIN_TURNS and seconds(first[:fewest], cap or REPLY_TOKENS) > OVERRUN * allowance_s:
+        turns = most_turns = max(MIN_TURNS, most_turns * 3 // 4)
+        first = [_stretch(task, turns, session_tokens) for task in whole]
+    least = first[:fewest]
     longest = max(request.max_tokens for task in first for request in task)
     while not settings.reply_tokens and seconds(least, cap) > OVERRUN * allowance_s and cap != MIN_REPLY_TOKENS:
         cap = max(MIN_REPLY_TOKENS, (cap or longest) * 3 // 4)
@@ -207,7 +224,20 @@ def size(
     tasks = max((count for count in counts if seconds(first[:count], cap) <= allowance_s), default=len(least))
     if seconds(least, cap) > 2 * OVERRUN * allowance_s and not settings.session_tokens:
         tasks = min(max(MIN_TASKS, for_load), len(first))
-    return Sizing(tasks, cap if cap and cap < longest else None, session_tokens, context_tokens)
+    return Sizing(tasks, cap if cap and cap < longest else None, session_tokens, context_tokens, turns=turns)
+
+
+def _stretch(task: Task, turns: int | None, session_tokens: int, lap: int = 0) -> Task:
+    """Some turns of a long conversation: the latest whose history is affordable, and earlier ones in later laps."""
+    if not turns or len(task) <= turns:
+        return task
+    later = range(turns, len(task) - turns + 1, turns)
+    characters = session_tokens * CHARACTERS_PER_TOKEN
+    starts = [0, *takewhile(lambda at: len(_text(task[at + turns - 1])) <= characters, later)]
+    if not (start := starts[-1 - lap % len(starts)]):
+        return task[:turns]
+    history = replace(task[start], continues=False, timed=False, max_tokens=HISTORY_REPLY_TOKENS)
+    return history, *task[start + 1 : start + turns]
 
 
 def _least_tasks(tasks: Sequence[Task], load: Load) -> int:
