@@ -6,6 +6,7 @@ from tuner.deployments import read_command
 from tuner.deployments.deployment import in_effect
 from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
+from tuner.describe.knobs import Baseline
 from tuner.describe.translate import translate
 from tuner.store.run import RunInfo
 
@@ -29,6 +30,20 @@ def test_only_the_difference_between_baseline_and_row_is_set():
         "-m /me/a.gguf -c 8 -np 2 -ub 64 --spec-type ngram-mod",
     )
     assert changes == {"--spec-draft-model": None, "--ubatch-size": "64", "--spec-type": "ngram-mod"}
+
+
+def test_a_flag_that_only_spells_out_its_value_is_not_set():
+    own = "-m a.gguf --spec-type draft-mtp --spec-draft-p-min 0"
+    start = Baseline(ENGINE, ENGINE.split(own.split()), layers=32)
+    row = " ".join(start.render({"draft_max": 4, "kv_type": "q8_0/f16"}).argv)
+    assert "--spec-draft-n-min 0" in row and "--cache-type-v f16" in row
+    changes, _ = applied(own, own, row, defaults=start.defaults)
+    assert changes == {"--spec-draft-n-max": "4", "--cache-type-k": "q8_0"}
+
+
+def test_a_default_of_the_measured_build_is_set_where_the_deployments_build_has_another():
+    changes, _ = applied("-m a.gguf", "-m a.gguf", "-m a.gguf -ub 64", defaults={"--ubatch-size": 64})
+    assert changes == {"--ubatch-size": "64"}
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,8 @@ def test_two_ngram_types_in_one_chain_keep_their_own_sizes():
 def test_feed_forward_weights_on_the_cpu_are_a_placement():
     start = base("-ngl 99 --n-cpu-ffn 20", "llama.cpp-v1")
     assert start.config.knobs["placement"] == "ffn:20"
-    assert " ".join(start.render({"placement": "ffn:8"}).argv) == "-ngl 999 --n-cpu-ffn 8"
+    assert " ".join(start.render({"placement": "ffn:8"}).argv) == "-ngl 99 --n-cpu-ffn 8"
+    assert rendered("-ngl 9", {"placement": "gpu"}) == "-ngl 999"
     assert "--n-cpu-ffn" not in start.render({"placement": "fit"}).argv
     assert "--override-tensor" in rendered("", {"placement": "ffn:8"})
 
@@ -164,3 +165,8 @@ def test_the_prompt_caches_knobs_are_written_and_read_back():
 def test_the_default_speculation_overwrites_only_the_flags_before_it():
     knobs = base("--spec-ngram-mod-n-match 8 --spec-default --spec-ngram-mod-n-max 50").config.knobs
     assert (knobs["ngram_size"], knobs["ngram_draft_max"]) == (24, 50)
+
+
+def test_a_default_that_a_type_of_speculation_changes_is_not_taken_for_granted():
+    assert base("", "llama.cpp").defaults["--ubatch-size"] == 512
+    assert "--ubatch-size" not in base("", "beellama").defaults

@@ -11,6 +11,7 @@ from tuner.deployments.deployment import ADDS_UP, Deployment, Flags, differing, 
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
 from tuner.describe.engine import Engine
+from tuner.describe.flag_values import default_value, restated
 from tuner.describe.flags import FALSE_WORDS, TRUE_WORDS
 from tuner.describe.knobs import DRAFTER
 from tuner.describe.translate import translate
@@ -32,7 +33,8 @@ def with_study(server: Deployment, row: Sequence[str], info: RunInfo, engine: En
     own = _translated(server.argv, engine)
     baseline, chosen = (translate(engine.split(argv), engine) for argv in (info.baseline_argv, row))
     was, now = in_effect(baseline.flags), in_effect(chosen.flags)
-    changed = set(differing(was, now))
+    defaults = {name: value for name, value in info.defaults.items() if value == default_value(engine, name)}
+    changed = set(differing(was, now)) - restated(was, now, defaults)
     if force:
         return _forced(server, chosen, changed, info, engine)
     if not (unlike_baseline := _mismatch(own, baseline, chosen, (), info, engine)):

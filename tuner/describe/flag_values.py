@@ -1,6 +1,7 @@
 """One flag as a value: a number, a word, or on or off for a switch."""
 
 import re
+from collections.abc import Mapping
 
 from tuner.core.records import Value
 from tuner.describe.command import Command
@@ -43,6 +44,12 @@ def with_value(engine: Engine, command: Command, name: str, value: Value) -> Com
     on, off = switch if value else switch[::-1]
     command = command.without({off} if off else ())
     return command.with_flag(engine.flag(on)) if on else command
+
+
+def restated(before: Mapping[str, Value], after: Mapping[str, Value], defaults: Mapping[str, Value]) -> set[str]:
+    """The flags to which `after` gives the value that they had, as written or by default."""
+    had = {**defaults, **before}
+    return {name for name, value in after.items() if name in had and typed(str(value)) == typed(str(had[name]))}
 
 
 def typed(text: str | None) -> Value | None:

@@ -50,6 +50,16 @@ class Baseline:
     def config(self) -> Config:
         return self._config(self.command)
 
+    @property
+    def defaults(self) -> dict[str, Value]:
+        """Those in effect that a config may spell out. One that a type of speculation changes has to be written."""
+        engine, own = self.engine, self.active(self.config.knobs["speculation"])
+        unsteady = {knob for one in engine.speculation.values() for knob in one.defaults}
+        pairs = [*engine.plain_flags.items(), *(it for one in own for it in (*one.knobs.items(), *one.mirrors.items()))]
+        flags = [flag for knob, flag in pairs if knob not in unsteady] + [*KV_FLAGS, "--fit"]
+        unset = [flag for flag in flags if given_value(engine, self.command, flag, is_text=True) is None]
+        return {flag: value for flag in unset if (value := default_value(engine, flag)) is not None}
+
     def parse(self, argv: tuple[str, ...]) -> Config:
         return replace(self._config(self.engine.split(argv)), argv=argv)
 
@@ -171,7 +181,7 @@ class Baseline:
                     self.engine, command, "--flash-attn", "on"
                 )  # a quantized V cache crashes without it
         if "placement" in changed:
-            command = placement.write(command, str(changed["placement"]), self.engine)
+            command = placement.write(command, str(changed["placement"]), self.engine, self.layers)
         if "split" in own:
             unplaced = {} if self.uses_drafter(knobs["speculation"]) else {"draft_device": own["draft_device"]}
             command = split.write(command, knobs | unplaced, self.devices, self.engine)

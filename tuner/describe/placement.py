@@ -36,12 +36,14 @@ def read(command: Command, layers: int, *, fits: bool) -> str:
     return "fit" if fits and given in ("auto", "-1") and not command.is_off("--fit") else "gpu"
 
 
-def write(command: Command, placement: str, engine: Engine) -> Command:
+def write(command: Command, placement: str, engine: Engine, layers: int) -> Command:
     kind, count = parse(placement)
     if kind == "fit":
         return command.without(FLAGS).with_flag(engine.flag("--fit", "on"))
     command = command.without(FLAGS - {"--n-gpu-layers"})
-    command = command.with_flag(engine.flag("--n-gpu-layers", count if kind == "layers" else ALL_LAYERS))
+    given = command.value("--n-gpu-layers") or ""
+    if kind == "layers" or not (given == "all" or (given.isdigit() and int(given) > layers)):
+        command = command.with_flag(engine.flag("--n-gpu-layers", count if kind == "layers" else ALL_LAYERS))
     if kind == "experts":
         return command.with_flag(engine.flag("--n-cpu-moe", count))
     if kind == "ffn" and engine.spelling("--n-cpu-ffn"):

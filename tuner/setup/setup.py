@@ -225,6 +225,7 @@ class Setup:
             left_out=self.left_out,
             written_argv=self.written_argv,
             baseline_argv=self.baseline.command.argv,
+            defaults=self.baseline.defaults,
             shapes=Shapes(target=self.target, drafter=self.drafter, projector_mib=self.projector_mib),
             had_sets=bool(self.settings.sets),
             budget_s=self.settings.budget,

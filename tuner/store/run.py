@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from tuner.core.records import ONE_USER, Card, Knobs, Load, choice_of
+from tuner.core.records import ONE_USER, Card, Knobs, Load, Value, choice_of
 from tuner.core.slo import Slos
 from tuner.describe.shape import ModelShape
 
@@ -30,6 +30,7 @@ class RunInfo(BaseModel):
     slos: Slos = ()
     baseline_argv: tuple[str, ...]
     written_argv: tuple[str, ...] | None = None  # the flags in the user's own files, before any were added or respelled
+    defaults: dict[str, Value] = {}  # in effect in the baseline, for the flags that a config may spell out
     program: tuple[str, ...] = ()
     image: str | None = None
     entrypoint: tuple[str, ...] = ()

@@ -58,6 +58,8 @@ class Result:
     failed_checks: tuple[Launch, ...] = ()  # launches that failed after the search
     open_question: OpenQuestion | None = None
     undecided: Row | None = None  # the config that the open question is about
+    compared: int = 0  # the configs that the confirmation timed
+    ruled_out: int = 0  # those of them with a finding
     counted_replies: int = 0  # on which tokens per round were counted, beside the rows' timed ones
     baselines: Mapping[int, Launch] = field(default_factory=dict)  # by run: what its trials' speeds are relative to
 
@@ -182,6 +184,8 @@ def _result(study: Study, run: Run, conclusion: Conclusion, launches: list[Launc
         unconfirmed=tuple(one for one in spare if not one.speedup),
         open_question=conclusion.open_question,
         undecided=row(arms[conclusion.open_question.argv]) if conclusion.open_question else None,
+        compared=len(arms),
+        ruled_out=sum(bool(conclusion.findings(argv)) for argv in arms),
         counted_replies=max((counts.replies for counts in conclusion.counts), default=0),
     )
 

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.made_up_study import config, failed
+from tests.support.made_up_study import BEST, config, failed
 from tuner.core.records import Load
 from tuner.core.statistics import Interval
-from tuner.deliver.report.summary import headline
+from tuner.deliver.report.summary import changed_flags, headline, warnings
 from tuner.deliver.report.terminal import print_result
 from tuner.study.conclusion import OpenQuestion, Verdict
 
@@ -69,3 +69,29 @@ def test_an_open_question_is_called_undecided_with_the_budget_that_would_settle_
     text = " ".join(printed(replace(kept, open_question=question, undecided=rival)).split())
     assert "Undecided: mtp" in text and "1.10× (0.95–1.27)" in text and "--budget 25m" in text
     assert "was faster" not in text
+
+
+def test_only_flags_whose_effect_changes_are_listed_with_the_default_that_they_had(made_up):
+    argv = (*BEST.argv, "--spec-draft-n-min", "0", "--spec-draft-p-min", "0.5")
+    result = made_up(argv=argv, defaults={"--spec-draft-n-min": 0, "--spec-draft-p-min": 0.75})
+    assert changed_flags(result, result.recommended) == [
+        ("--spec-draft-n-max", "16", "4"),
+        ("--spec-draft-p-min", "not set (0.75)", "0.5"),
+    ]
+
+
+def test_the_verdict_is_not_repeated_as_a_warning(made_up):
+    result = made_up(verdict=Verdict.NOTHING_FITS)
+    assert warnings(replace(result, reason=f"No config ran. {ADVICE}", notes=(f"Your command hung. {ADVICE}",))) == []
+
+
+@pytest.mark.parametrize(
+    ("facts", "words"),
+    [
+        ({"compared": 1}, "none of the 3 others that ran was confirmed"),
+        ({"ruled_out": 1}, "no config that passed the checks"),
+        ({"reason": "For a lone user, mtp was slower."}, "faster both alone and with 4 users. For a lone user"),
+    ],
+)
+def test_nothing_is_said_to_have_lost_that_was_not_timed_or_was_refused_for_another_reason(made_up, facts, words):
+    assert words in headline(replace(made_up(verdict=Verdict.KEEP_CURRENT, load=Load(4)), **facts))

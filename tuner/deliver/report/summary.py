@@ -10,6 +10,7 @@ from tuner.core.text import many
 from tuner.deliver.report import wording
 from tuner.deliver.report.excerpts import HARMLESS, shareable_argv
 from tuner.deployments import Deployment
+from tuner.describe.flag_values import restated
 from tuner.setup.progress import label
 from tuner.study.conclusion import OpenQuestion, Verdict
 from tuner.study.result import Result, Row
@@ -55,8 +56,13 @@ def _why_keep(result: Result, load: str) -> str:
         return f"{_undecided(result, question, load)} Keep your current config for now." + f" {failures}." * bool(
             failed
         )
+    if result.compared == 1:
+        tried = "the one other that ran was not" if len(ran) == 1 else f"none of the {len(ran)} others that ran was"
+        return f"Keep your current config: {tried} confirmed as faster, {load}." + f" {failures}." * bool(failed)
+    if result.reason:  # one may be faster under the load, and was slower for a lone user
+        return f"Keep your current config: no config was faster both alone and {load}." + f" {failures}." * bool(failed)
     traded = any(one.speedup and one.speedup.low > 1 for one in result.front)
-    rival = "no config that ran" if failed else "no config"
+    rival = "no config" + (" that passed the checks" if result.ruled_out else " that ran" * bool(failed))
     models = "model, " * any("model" in one.config.knobs for one in result.front)
     rival += f" with its {models}context and cache precision" * traded
     return f"Keep your current config: {rival} was faster beyond noise, {load}." + f" {failures}." * bool(failed)
@@ -90,13 +96,14 @@ def rereading(result: Result) -> list[str]:
 
 
 def changed_flags(result: Result, row: Row) -> list[tuple[str, str, str]]:
-    old, new = (
-        Deployment(argv=shareable_argv(argv)).flags for argv in (result.run.info.baseline_argv, row.config.argv)
-    )
+    info = result.run.info
+    old, new = (Deployment(argv=shareable_argv(argv)).flags for argv in (info.baseline_argv, row.config.argv))
+    same = restated(old, new, {} if "build" in row.config.knobs else info.defaults)
+    unset = {name: f"not set ({value})" for name, value in info.defaults.items() if not isinstance(value, bool)}
     return [
-        (name, _flag_value(old.get(name)), _flag_value(new.get(name)))
+        (name, _flag_value(old.get(name, unset.get(name))), _flag_value(new.get(name)))
         for name in {**new, **old}
-        if old.get(name) != new.get(name)
+        if name not in same
     ]
 
 
@@ -128,6 +135,7 @@ def _next_command(result: Result) -> list[str]:
 def warnings(result: Result) -> list[str]:
     """Those that ask for an action."""
     found = [note for note in result.notes if note.startswith("Left out, ") or _IMPERATIVE.search(note)]
+    found = [note for note in found if note.partition(". ")[2] not in result.reason or ". " not in note]
     confirmed = {None, *(row.config.knobs.get("model") for row in result.front)}
     if waiting := {row.config.knobs.get("model") for row in result.unconfirmed} - confirmed:
         names = ", ".join(sorted(map(str, waiting)))

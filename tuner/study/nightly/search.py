@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from tuner.core.history import Study
+from tuner.deployments.deployment import in_effect
+from tuner.describe.flag_values import restated
 from tuner.describe.translate import changes
 from tuner.measure.server import Testbed
 from tuner.setup.progress import Watcher
@@ -28,5 +30,7 @@ def search_for_better(
     if result.verdict != Verdict.IMPROVED or result.recommended is None:
         return None
     argv = result.recommended.config.argv
-    diff = changes(setup.baseline.command, setup.baseline.engine.split(argv))
+    own, better = setup.baseline.command, setup.baseline.engine.split(argv)
+    same = restated(in_effect(own.flags), in_effect(better.flags), setup.baseline.defaults)
+    diff = changes(own.without(same), better.without(same))
     return Offer(argv=argv, diff=tuple(diff), speedup=result.recommended.speedup)
