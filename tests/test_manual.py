@@ -8,6 +8,7 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
+import jinja2
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -18,6 +19,7 @@ from tests.support.made_up_study import OWN, store_study
 from tests.support.scripted import ScriptedEngine
 from tuner.cli.main import app
 from tuner.core.paths import shipped
+from tuner.deliver.report.html import environment
 from tuner.describe.dialect import find_dialect
 from tuner.describe.workloads import load_workload
 from tuner.store.store import Store
@@ -106,6 +108,12 @@ def test_the_python_example_runs(folder):
     exec(examples(ROOT / "docs/tune.md", "python")[0], made := {})
     assert "args:" in made["values"]
     assert "my-study" in made["page"]
+
+
+def test_a_page_of_ones_own_extends_the_reports():
+    own = jinja2.DictLoader({"mine.html": '{% extends "base.html" %}{% block content %}Mine{% endblock %}'})
+    page = environment(own).get_template("mine.html").render()
+    assert "<style>" in page and "Mine" in page
 
 
 def test_the_reference_is_what_the_code_says():

@@ -4,6 +4,7 @@ import time
 from itertools import groupby
 from typing import Any
 
+import jinja2
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
@@ -14,7 +15,7 @@ from tuner.service.results import Results
 from tuner.setup.progress import label
 from tuner.store.queue import OPEN
 
-TEMPLATES = "tuner.service"
+TEMPLATES = jinja2.PackageLoader("tuner.service")
 EVENTS_SHOWN = 6
 # A job that ends keeps its place for this long: its reason is seen, and no other job moves under the pointer.
 RECENT_S = 900

@@ -30,10 +30,10 @@ class ExportedFile:
 
 
 @cache
-def environment(*packages: str) -> jinja2.Environment:
-    """Other pages name the package of their templates, which extend base.html."""
+def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
+    """Other pages pass the loader of their own templates, which extend base.html."""
     pages = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "tuner.deliver.report")]),
+        loader=jinja2.ChoiceLoader([*loaders, jinja2.PackageLoader("tuner.deliver.report")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: inert(value) if type(value) is str else value,
@@ -73,8 +73,10 @@ def render_page(result: Result, nights: Sequence[Night] = (), *, home: str = "")
             summary=summary,
             home=home,
             shown=shown,
-            exports=[(one, [_file(config, format) for format in FORMATS.values()]) for one, config in exports],
-            variables=exports[0][1].variables if exports else [],
+            exports=[
+                (one, config.variables, [_file(config, format) for format in FORMATS.values()])
+                for one, config in exports
+            ],
             front_plots=front_plots(shown),
             load_plot=load_plot(shown),
             search=search,
