@@ -21,14 +21,16 @@ from tuner.cli.main import app
 from tuner.core import files, yaml_limits
 from tuner.core.documents import load_document
 from tuner.core.records import Outcome
+from tuner.deliver.report import effects
 from tuner.deployments import chart, compose, editor, scope, script, words
 from tuner.deployments import files as deployment_files
 from tuner.describe import gguf, gguf_header, knobs, placement, slots, space_file
 from tuner.describe.dialect import Dialect, Knob, dialects
 from tuner.describe.speculation import SpeculationType
 from tuner.describe.workloads import BUILT_IN, entries, load_workload, sources
+from tuner.machine.kubernetes import cluster, orphans, pod
 from tuner.machine.profiles import profiles
-from tuner.measure import wire
+from tuner.measure import live_testbed, wire
 from tuner.measure.client import BodyLimits
 from tuner.prove.figures import Figures
 from tuner.service import access, jobs
@@ -260,6 +262,13 @@ def limits() -> Iterator[str]:
         "Tokens of a reply; then the trial is `bad-output`": wire.MAX_OUTPUT_TOKENS,
         "MiB of any other reply; then the trial is `bad-output`": body.body_mib,
         "MiB of an error's body; then the trial is `bad-output`": body.error_mib,
+        "Seconds for a server to load its model; then the trial is `hang`": live_testbed.LOAD_TIMEOUT_S,
+        "Seconds for a pod to be scheduled and to find its image; then exit code 1": pod.OBSTACLE_S,
+        "Seconds for a pod's volumes to mount; then exit code 1": pod.WARNING_S,
+        "Seconds for a pod to start; then exit code 1": pod.START_S,
+        "Seconds of silence from the Kubernetes API; then exit code 1": cluster.OUTAGE_S,
+        "Seconds without a heartbeat; then another machine's study removes the pod": orphans.ABANDONED_S,
+        "Trials in a report's sections on the search; beyond that, evenly spaced ones": effects.MAX_TRIALS,
         "Bytes of a request to the service; then status 413": access.MAX_BODY_BYTES,
         "Open jobs; then status 429": jobs.MAX_OPEN_JOBS,
     }
