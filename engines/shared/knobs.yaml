@@ -5,8 +5,8 @@ speculation: {type: text, affects: [drafts, decode, memory]}
 
 # Knobs of speculation. Each type names its own flag for them.
 draft_max: {affects: [drafts, memory], calibrate: [highest], words: "draft up to {} tokens", longest_draft: true}
-draft_min: {least: 0, not_above: draft_max, affects: [drafts], calibrate: [lowest], words: "at least {}", quiet: "0"}
-draft_p_min: {type: probability, affects: [drafts], calibrate: [lowest], words: "confidence from {}", quiet: "0.0"}
+draft_min: {least: 0, not_above: draft_max, affects: [drafts], calibrate: [lowest], words: "shortest draft {}", quiet: "0"}
+draft_p_min: {type: probability, affects: [drafts], calibrate: [lowest], words: "min probability {}", quiet: "0.0"}
 draft_sampling:
   {type: text, affects: [drafts], calibrate: [own], words: "{} drafting", quiet: greedy, always_written: false}
 cross_context: {affects: [drafts], calibrate: [own], words: "drafter window {}"}
@@ -14,7 +14,7 @@ adaptive_depth: {type: switch, affects: [drafts], calibrate: [lowest], words: "a
 ngram_size: {affects: [drafts], calibrate: [lowest], words: "match {} tokens"}
 ngram_draft_max: {affects: [drafts], calibrate: [highest, lowest], words: "copy up to {}", longest_draft: true}
 ngram_draft_min:
-  {least: 0, not_above: ngram_draft_max, affects: [drafts], calibrate: [lowest], words: "at least {}", quiet: "1"}
+  {least: 0, not_above: ngram_draft_max, affects: [drafts], calibrate: [lowest], words: "shortest copy {}", quiet: "1"}
 ngram_min_hits: {affects: [drafts], calibrate: [lowest], words: "after {} matches", quiet: "1"}
 
 batch: {flag: --batch-size, affects: [prefill]}

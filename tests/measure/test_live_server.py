@@ -118,7 +118,7 @@ def test_a_build_without_a_gpu_is_seen_to_run_on_the_cpu(launch, tmp_path):
 def test_a_server_is_stopped_at_the_memory_limit(launch, poll_s):
     done = launch(vram_limit_mib=30, poll_s=poll_s)
     assert done.outcome == "out-of-memory"
-    assert "over the 30 MiB on offer" in done.message
+    assert "over the 30 MiB available" in done.message
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGSTOP")

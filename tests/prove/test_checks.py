@@ -77,7 +77,7 @@ def test_a_fault_is_found_and_named(tmp_path, fault, kind, words):
 def test_a_slow_spell_that_does_not_come_back_is_no_finding_and_no_pass(tmp_path, on_cpu):
     proof, _ = proved(tmp_path, "cycles-once", on_cpu=on_cpu)
     assert proof.findings == ()
-    assert "A second soak did not bear that out." in proof.unchecked[0].message
+    assert "A second soak did not show that again." in proof.unchecked[0].message
 
 
 @pytest.mark.parametrize(("seconds", "unchecked"), [(AMPLE_S, False), (30, True)])

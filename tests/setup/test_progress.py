@@ -11,7 +11,7 @@ OWN = {"speculation": "none", "ubatch": 512, "kv_type": "f16", "parallel": 4}
         ({}, "no speculation"),
         (
             {"speculation": "ngram-mod", "ngram_size": 8, "ngram_draft_max": 32, "ngram_draft_min": 8},
-            "ngram-mod, match 8 tokens, copy up to 32, at least 8",
+            "ngram-mod, match 8 tokens, copy up to 32, shortest copy 8",
         ),
         (
             {"speculation": "mtp", "draft_max": 3, "draft_min": 0, "draft_p_min": 0.0, "draft_sampling": "greedy"},

@@ -105,7 +105,7 @@ class Watchdog(Observer):
         for name, mib in self.peaks_mib.items():
             if mib > self._limits_mib[name]:
                 where = f" on {name}" if self._gpu.card.devices else ""
-                message = f"Stopped at {mib:,.0f} MiB{where}, over the {self._limits_mib[name]:,.0f} MiB on offer."
+                message = f"Stopped at {mib:,.0f} MiB{where}, over the {self._limits_mib[name]:,.0f} MiB available."
                 raise Failure(Outcome.OUT_OF_MEMORY, message)
         return sum(used.values())
 

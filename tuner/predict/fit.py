@@ -120,7 +120,7 @@ class Fit:
         name = max(floors, key=lambda name: floors[name] / self._room[name], default="")
         need, offer = floors.get(name, floor_mib), self.limit_mib * self._room.get(name, 1)
         where = f" on {name}" if name else ""
-        return f"Not launched: weights and cache need {need:,.0f} MiB{where}, and {offer:,.0f} are on offer."
+        return f"Not launched: weights and cache need {need:,.0f} MiB{where}, and {offer:,.0f} are available."
 
     def should_fit(self, config: Config) -> bool:
         is_over = self._is_known(config) and self.estimate(config).needed_mib >= self._ceiling_mib

@@ -189,7 +189,7 @@ def _steadiness(
         return failed
     again = slowness(second)
     retaken = len(again) >= MIN_REQUESTS
-    doubt = "A second soak did not bear that out." if retaken else "There was no time for a second soak."
+    doubt = "A second soak did not show that again." if retaken else "There was no time for a second soak."
     if found := judge_speed(series, again, shared=on_cpu):
         proof += Proof((found,))
     elif seen := unexplained(series, again):

@@ -43,7 +43,11 @@ class Goal:
     divergences: Mapping[str, Divergence] = field(default_factory=dict)  # of the other models that were measured
 
     def __str__(self) -> str:
-        limits = [f"{self.context_tokens:,} tokens of context", f"a {self.kv_type} cache", *map(str, self.slos)]
+        limits = [
+            f"{self.context_tokens:,} tokens of context",
+            f"a KV cache as precise as {self.kv_type}",
+            *map(str, self.slos),
+        ]
         return f"{', '.join(limits[:-1])} and {limits[-1]}"
 
     def feasible(self, launches: Launches) -> bool:

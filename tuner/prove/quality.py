@@ -86,7 +86,7 @@ def prove_cache(
         return Proof.without(Check.KV_QUALITY, why=why) if _is_shallow(own.depth_tokens, config) else Proof(), own
     message = (
         f"Against {own.reference}, the {kv_type} cache diverges by {own.divergence:.4f} nats and recalls "
-        f"{own.recall:.0%} of the facts for its {own.reference_recall:.0%}. --max-quality-loss is {max_loss:g}."
+        f"{own.recall:.0%} of planted facts, against {own.reference_recall:.0%}. --max-quality-loss is {max_loss:g}."
     )
     return Proof((Finding("kv-quality", message),)), own
 

@@ -145,7 +145,9 @@ def growing_memory(samples: Sequence[Sample], allowed_mib: float) -> Finding | N
         return None
     if min(third.sum() for third in np.array_split(steps, 3)) < MIN_GROWTH_MIB:
         return None
-    return Finding("growing-memory", f"Memory grew by {sum(steps):,.0f} MiB over {len(replies)} requests, to the end.")
+    return Finding(
+        "growing-memory", f"Memory grew by {sum(steps):,.0f} MiB over {len(replies)} requests, and was still growing."
+    )
 
 
 def _depth(reply: Reply) -> int:

@@ -19,7 +19,9 @@ class Order(BaseModel):
     offer: str = Field(max_length=200, description="A name from /api/offers.")
     gpu: str | None = Field(None, max_length=200, description="A card of /api/workers. By default the study's own.")
     budget: Seconds | None = Field(None, description="Seconds, or as '10m'. At most the offer's own.")
-    trials: int | None = Field(None, ge=1, le=100_000, strict=True, description="Counted across workers and resumes.")
+    trials: int | None = Field(
+        None, ge=1, le=100_000, strict=True, description="Counted across workers and resumes. At most 100,000."
+    )
 
 
 class OfferDocument(BaseModel):

@@ -40,7 +40,7 @@ class Jobs:
     def _add(self, order: Order, card_name: str | None) -> tuple[JobDocument, bool]:
         if not (offer := self.offers.get(order.offer)):
             remedy = suggest(order.offer, self.offers) if self.offers else "Start 'tuner serve' with a study file."
-            raise HTTPException(404, f"The study '{order.offer}' is not on offer. {remedy}")
+            raise HTTPException(404, f"The study '{order.offer}' cannot be queued here. {remedy}")
         if (order.budget or 0) > offer.settings.budget:
             cause = f"The budget of {offer.name} is at most {duration(offer.settings.budget)}."
             raise BadInput(cause, "Ask for that or less.")

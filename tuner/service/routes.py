@@ -53,7 +53,7 @@ def api_routes(jobs: Jobs, results: Results) -> APIRouter:
 
     @router.post("/jobs", status_code=201, responses=ALREADY_QUEUED)
     def queue(order: Order, response: Response) -> JobDocument:
-        """Queue a study. One that has run before is resumed."""
+        """Queue a study. One that has run before is resumed, and for one that is still open that job is returned."""
         job, is_new = jobs.add(order)
         response.status_code = 201 if is_new else 200
         return job

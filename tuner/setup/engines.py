@@ -57,7 +57,7 @@ def probe_named(settings: Settings) -> tuple[str, Engine]:
             with closing(launcher):
                 return launcher.identity(), probe(launcher, named_dialect(settings))
     remedy = "Pull it first." if settings.image else "Run 'tuner engine install', or give one with --binary or --image."
-    raise CannotRun(f"No engine is at hand: {downloads[0][0]} is not on this machine.", remedy)
+    raise CannotRun(f"No engine was found: {downloads[0][0]} is not on this machine.", remedy)
 
 
 def named_dialect(settings: Settings) -> Dialect | None:

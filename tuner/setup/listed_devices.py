@@ -48,7 +48,7 @@ def find_gpu(settings: Settings, deployment: Deployment, fetch: Callable[[Card],
     meters = [gpu for gpu in attached_gpus() if is_open or gpu.card.uuid in card.uuids]
     listed = listed_gpus(listing or "", meters)
     if names and listing is None:
-        raise CannotRun(f"No engine is at hand to find {wanted}.", "Give yours with --binary or --image.")
+        raise CannotRun(f"There is no engine with which to look for {wanted}.", "Give yours with --binary or --image.")
     if not listed and not names:
         if nvidia:
             return nvidia

@@ -247,11 +247,11 @@ def _tenant_notes(testbed: LiveTestbed) -> list[str]:
     notes = []
     if desktop := [tenant for tenant in testbed.conditions.tenants if tenant.is_desktop]:
         notes.append(
-            f"The desktop shares the card: {named(desktop)}. That leaves {testbed.limit_mib:,.0f} MiB on offer."
+            f"The desktop shares the card: {named(desktop)}. That leaves {testbed.limit_mib:,.0f} MiB available."
         )
     if others := [tenant for tenant in testbed.conditions.tenants if not tenant.is_desktop]:
         notes.append(
-            f"Other work is on the card: {named(others)}. That leaves {testbed.limit_mib:,.0f} MiB on offer, and "
+            f"Other work is on the card: {named(others)}. That leaves {testbed.limit_mib:,.0f} MiB available, and "
             "speeds will be off while it computes. If it is your server, stop it first or use --pause."
         )
     return notes

@@ -74,7 +74,7 @@ def bench(
         if prompts is None or probe.outcome != Outcome.OK:
             return _assessed(own, [probe], other, ())
         count = tasks or prompts.sizing.tasks
-        own.tell(f"Up to {many(most, 'round')} of {many(count, 'task')}, with new prompts or seeds in each.")
+        own.tell(f"Up to {many(most, 'round')} of {many(count, 'prompt')}, with new prompts or seeds in each.")
         ours, theirs = own.time(
             other,
             prompts,

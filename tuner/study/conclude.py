@@ -41,10 +41,10 @@ def conclude(search: Search, stopped: str) -> Conclusion:
         conclusion = Conclusion(verdict=Verdict.NOTHING_FITS, reason=f"No config ran. {trials.all[0].message}")
     notes = [*search.setup.notes, *search.problem().space.choices.notes]
     notes += left_out(search.problem(), list(search.setup.others))
-    notes += prompts.sizing.notes(prompts.workload) if prompts else []
+    notes += prompts.sizing.notes(prompts.workload) if prompts and not search.setup.replay else []
     notes.append(f"The search ended after {many(len(trials.all), 'trial')}: {stopped}.")
     if (own := trials.find(trials.own)) and own.outcome != Outcome.OK:
-        notes.append(f"Your own command: {own.outcome}. {own.message}")
+        notes.append(f"Your own command failed ({own.outcome}). {own.message}")
     elif own and own.launch and (again := reprocessed_prefix(own.launch.samples)):
         notes.append(f"Your own command: {again}")
     conclusion.notes[:0] = notes + search.runner.notes()
@@ -154,7 +154,7 @@ class _Verdict:
         trial = self._problem.trials.find(own)
         fault = next((found.message for found in result.findings(own.id)), trial.message if trial else "")
         if chosen is None:
-            result.reason = f"No config passed with {goal}."
+            result.reason = f"No config met the requirements: {goal}."
             if any(
                 one[0].context_tokens >= goal.context_tokens and not goal.holds(one[0]) for one in launches.values()
             ):
@@ -165,7 +165,7 @@ class _Verdict:
         if chosen == own:
             result.reason = confirmed.objection
         elif chosen not in confirmed.winners:
-            result.reason = f"Your config does not hold. {fault}" if fault else f"Your config does not run with {goal}."
+            result.reason = f"Your config failed. {fault}" if fault else f"Your config cannot give {goal}."
 
     def _prove_front(self, ranked: Sequence[Launches], goal: Goal, chosen: Config | None) -> None:
         """With what time is left: the cache types' quality, then the context of each other row, the largest first."""
@@ -219,7 +219,7 @@ class _Verdict:
                 until=until,
             )
         if missing := kv_types - self._result.quality.keys():
-            self._result.notes.append(f"The quality of {', '.join(sorted(missing))} was not measured.")
+            self._result.notes.append(f"The quality of the KV cache was not measured for {', '.join(sorted(missing))}.")
 
     def _measure_divergences(self, until: float) -> None:
         """Each model as it first ran, which is as near to the user's command as it could."""

@@ -74,7 +74,7 @@ class Confirmation:
         self._search.tell(
             "confirm",
             f"Confirming {many(len(configs), 'config')} in {many(plan.rounds[0], 'round')} "
-            f"of {many(plan.tasks, 'new task')}, or as many as settle it.",
+            f"of {many(plan.tasks, 'new prompt')}, or until the result is clear.",
         )
         for_show = [one for one in configs if "model" in one.knobs and not self._goal.holds(self._entrants[one])]
         rounds = [min(n, MIN_ROUNDS + 1) if one in for_show else n for one, n in zip(configs, plan.rounds, strict=True)]
@@ -220,7 +220,7 @@ class Confirmation:
     def _objection(self, config: Config, alone: Interval) -> str:
         users = self._prompts.load.concurrency
         remedy = f" If you always have {users} users, give --concurrency {users}." if users else ""
-        return f"For a lone user, {self._search.label(config)} ran at only {alone.value:.2f}× yours.{remedy}"
+        return f"For a lone user, {self._search.label(config)} ran at only {alone.value:.2f}× your speed.{remedy}"
 
 
 def _wary(gain: Interval | None) -> float:

@@ -146,7 +146,7 @@ def _greet(search: Search, runs: list[Run]) -> None:
     setup, testbed, trials = search.setup, search.runner.testbed, search.history.trials
     resumed = f", resumed after {many(len(trials), 'trial')}" if trials else ""
     search.tell(
-        "start", f"Study {setup.name} on {testbed.card.name}, with {testbed.limit_mib:,.0f} MiB on offer{resumed}."
+        "start", f"Study {setup.name} on {testbed.card.name}, with {testbed.limit_mib:,.0f} MiB available{resumed}."
     )
     outgrown = outgrown_sizing(search.study, runs, setup.settings.budget)
     for note in (*outgrown, *setup.notes, *search.problem().space.choices.notes):

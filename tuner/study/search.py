@@ -84,7 +84,7 @@ class Search:
         elif self.run_id not in self.history.baselines and self.problem().trials.baseline:
             raise CannotRun(
                 f"Your command has run in this study, but it does not on this machine now: {self._baseline_fault}",
-                "Mend that, or this run's trials would rule out good configs.",
+                "Fix that, or this run's trials would rule out good configs.",
             )
         elif not is_own and self.history.claim(config, most):
             self._measure(config)
@@ -117,7 +117,9 @@ class Search:
 
     def tell_counted(self, stage: str, launch: Launch) -> None:
         replies = many(sum(sample.timed or sample.pinned for sample in launch.samples), "reply", "replies")
-        self.tell(stage, f"Counted the tokens per round of {launch.config.knobs['speculation']} on {replies}.")
+        self.tell(
+            stage, f"Collected {replies} for counting drafts, with {label(launch.config.knobs, launch.config.knobs)}."
+        )
 
     def finish(self, begun: Config, *, is_deadly: bool) -> None:
         """A trial whose worker died or left, with today's files."""

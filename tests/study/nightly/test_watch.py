@@ -131,7 +131,7 @@ def test_history_stands_for_an_engine_that_is_gone(testbed):
     old.unlink()
     found = night(testbed, binary=str(testbed.another_build("new", when({}, prompt_token_ms=1))))
     assert (kinds(found), found.comparisons[0].against) == ({"prefill-speed"}, "recent nights")
-    assert any("no longer at hand" in note for note in found.notes)
+    assert any("no longer available" in note for note in found.notes)
 
 
 def test_a_new_model_file_continues_the_history_and_is_named(testbed):

@@ -60,7 +60,7 @@ def print_verify(assessment: Assessment) -> None:
         print_lines(
             f"Against {quality.reference} at {quality.depth_tokens:,} tokens, the {quality.kv_type} cache diverges by "
             f"{quality.divergence:.4f} nats, picks the same token {quality.same_top_token:.0%} of the time, and "
-            f"recalls {quality.recall:.0%} of the facts for its {quality.reference_recall:.0%}."
+            f"recalls {quality.recall:.0%} of planted facts, against {quality.reference_recall:.0%}."
         )
     if assessment.findings or not row:
         return _print_end(assessment, f"Failed: {', '.join(finding.kind for finding in assessment.findings)}.")
@@ -76,11 +76,13 @@ def _print_figures(assessment: Assessment) -> None:
     sides = [("A", own), ("B", other)] if other else [("", own)]
     print_lines(f"On {assessment.card.name}, with {assessment.load}", style="bold")
     for name, side in sides:
-        print_lines(f"{name + ': ' if name else ''}{shlex.join(side.config.argv)}", f"  on {side.engine}")
+        if side.config.argv:  # a running server does not tell its flags
+            print_lines(f"{name + ': ' if name else ''}{shlex.join(side.config.argv)}")
+        print_lines(f"  on {side.engine}")
     print_lines(*assessment.notes, "")
     if rows := [(name, *wording.cells(side.row, own.config.knobs)) for name, side in sides if side.row]:
         print_table(("", *wording.COLUMNS[1:]), rows)
-        print_lines("Intervals are 95%. Accepted is of proposed / of generated tokens.", "", style="dim")
+        print_lines(f"Intervals are 95%. {wording.ACCEPTED}", "", style="dim")
     for name, side in sides:
         if side.row:
             print_lines(f"{name + ': ' if name else ''}{_service(side.row.figures)}")

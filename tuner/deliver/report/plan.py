@@ -8,7 +8,7 @@ from typing import Any
 from tuner.core.text import many
 from tuner.core.units import duration
 from tuner.deliver.report.document import traffic_document
-from tuner.deliver.report.terminal import print_lines, print_table
+from tuner.deliver.report.terminal import RESULT_WIDTH, print_lines, print_table, print_wrapped
 from tuner.deliver.report.wording import by_device
 from tuner.study.plan import Footprint, Plan, Quantisation
 
@@ -42,20 +42,17 @@ def print_plan(plan: Plan) -> None:
     setup, engine = plan.setup, plan.setup.baseline.engine
     where = "" if plan.attached else " (from its profile; it is not in this machine)"
     subject = f"{setup.model_name}, {setup.workload.name} workload, with {setup.load}"
-    print_lines(f"Plan: {subject}, on {setup.card.name}{where}", style="bold")
+    print_wrapped(f"Plan: {subject}, on {setup.card.name}{where}", style="bold")
     if setup.target.fingerprint:  # the name depends on it, and a preset's shape has none
         print_lines(f"Study: {setup.name}")
     print_lines(
         f"Engine: {engine.dialect.name}, {'read from its --help' if engine.probed else 'assumed; it was not run'}.",
         f"Baseline: {shlex.join(setup.baseline.command.argv)}",
-        *setup.notes,
-        "",
-        f"Search space, {plan.space.size:,} configs:",
     )
-    print_table(
-        ("Setting", "Values"), ((knob, ", ".join(map(str, found))) for knob, found in plan.space.values.items())
-    )
-    print_lines(*plan.space.notes, "", f"Predicted memory, with {plan.limit_mib:,.0f} MiB available:")
+    print_wrapped(*setup.notes, "", f"Search space, {many(plan.space.size, 'config')}:")
+    values = ((knob, ", ".join(map(str, found))) for knob, found in plan.space.values.items())
+    print_table(("Setting", "Values"), values, RESULT_WIDTH)
+    print_wrapped(*plan.space.notes, "", f"Predicted memory, with {plan.limit_mib:,.0f} MiB available:")
     memory_columns = (f"MiB at {plan.context_tokens:,} tokens", "Fits", "Largest context")
     print_table(
         ("Speculation", "KV cache", "Placement", *memory_columns),

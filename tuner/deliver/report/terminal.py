@@ -41,23 +41,23 @@ def print_lines(*lines: str, style: str = "") -> None:
 
 def print_result(result: Result, *, in_full: bool = False, options: Sequence[str] = ()) -> None:
     """One screen, and with `in_full` all that it leaves out. `options` lead a further command to the same storage."""
-    _print_wrapped(f"{wording.subject(result)}; {wording.engine(result.run)}", style="dim")
-    _print_wrapped(summary.headline(result), style="bold")
+    print_wrapped(f"{wording.subject(result)}; {wording.engine(result.run)}", style="dim")
+    print_wrapped(summary.headline(result), style="bold")
     if result.recommended and (changed := summary.changed_flags(result, result.recommended)):
         print_lines("")
         print_table(summary.FLAG_COLUMNS, changed, RESULT_WIDTH)
     if gain := summary.gain_over_no_speculation(result):
-        _print_wrapped(gain)
+        print_wrapped(gain)
     if listed := wording.listed(result):
         print_lines("")
         print_table(*wording.front_table(result, listed, brief=True), RESULT_WIDTH)
-        _print_wrapped(wording.provenance(result, listed), style="dim")
+        print_wrapped(wording.provenance(result, listed), style="dim")
     _print_loads(result, listed, in_full=in_full)
     if again := summary.rereading(result):
-        _print_wrapped("", *again)
+        print_wrapped("", *again)
     print_lines("", f"Next: {summary.next_step(result, options)}")
     warnings = summary.warnings(result)[:MAX_WARNINGS]
-    _print_wrapped(*(f"Warning: {warning}" for warning in warnings), style="yellow")
+    print_wrapped(*(f"Warning: {warning}" for warning in warnings), style="yellow")
     if in_full:
         _print_details(result)
     elif len(result.notes) > len(warnings) or wording.failures(result):
@@ -71,22 +71,22 @@ def _print_loads(result: Result, listed: Sequence[wording.ListedRow], *, in_full
     if rows:
         print_lines("")
         print_table(columns, rows, RESULT_WIDTH)
-        _print_wrapped(wording.LATENCIES, style="dim")
+        print_wrapped(wording.LATENCIES, style="dim")
 
 
 def _print_details(result: Result) -> None:
     if row := result.recommended:
         print_lines("", "The recommended config:", excerpts.flags_line(row.config.argv))
-        _print_wrapped(*wording.particulars(row))
+        print_wrapped(*wording.particulars(row))
     if rows := wording.unconfirmed_rows(result):
         print_lines("")
         print_table(wording.HELD, rows, RESULT_WIDTH)
-        _print_wrapped(wording.UNCONFIRMED, style="dim")
-    _print_wrapped("", f"Study {result.study.name}, on {result.run.engine}. {wording.tally(result)}")
-    _print_wrapped(*(f"- {line}" for line in (*wording.failures(result), *result.notes)))
+        print_wrapped(wording.UNCONFIRMED, style="dim")
+    print_wrapped("", f"Study {result.study.name}, on {result.run.engine}. {wording.tally(result)}")
+    print_wrapped(*(f"- {line}" for line in (*wording.failures(result), *result.notes)))
 
 
-def _print_wrapped(*paragraphs: str, style: str = "") -> None:
+def print_wrapped(*paragraphs: str, style: str = "") -> None:
     """A path or an option is never broken, so that it can be copied."""
     width = min(console().width, RESULT_WIDTH)
     for text in paragraphs:

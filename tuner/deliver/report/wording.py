@@ -29,7 +29,7 @@ UNCONFIRMED = (
     "These configs offer more context, a more precise cache or less memory. They ran once in the search, and their "
     "speed was not confirmed."
 )
-ACCEPTED = "Accepted gives the accepted draft tokens as a share of those drafted, then of all generated tokens."
+ACCEPTED = "Accepted is the share of drafted tokens that were kept, then their share of all generated tokens."
 MAIN_KNOBS = ("speculation", "draft_max", "ngram_draft_max", "placement", "parallel", *CHOICES)
 FULL_SHARE = 0.9  # of a context, filled and decoded from, proves it
 QUALITY_COLUMNS = ("Cache type", "Against", "Depth, tokens", "Divergence, nats", "Same top token", "Facts recalled")
@@ -76,6 +76,8 @@ KNOB_NAMES = {
     "parallel": "Slots",
     "kv_unified": "Unified KV cache",
     "cache_ram": "Prompt cache, MiB",
+    "expert_cache": "Expert cache, MiB",
+    "expert_cache_cpu_share": "Share of expert cache misses on the CPU",
 }
 EFFECTS = (
     "The ratio is the speed with the best value over that with the worst. Types of speculation are compared by their "
@@ -291,11 +293,11 @@ def provenance(result: Result, rows: Sequence[ListedRow]) -> str:
     else:
         source = "Confirmed on fresh launches, with prompts that the search never saw."
     if result.counted_replies and result.recommended:
-        timed = many(result.recommended.figures.replies, "reply", "replies")
-        source += f" Speeds rest on {timed} timed, and on {result.counted_replies:,} whose drafts were counted."
+        timed = many(result.recommended.figures.replies, "timed reply", "timed replies")
+        source += f" Speeds come from {timed}, and from draft counts on {result.counted_replies:,}."
     if any(ONE_LAUNCH in one.marks for one in rows):
         source += f" A row marked '{ONE_LAUNCH}' was timed only in the search, and is not proved."
-    unfilled = " *Not tested with a full context; every peak shown is that on the workload."
+    unfilled = " *Not tested with a full context, so all peaks are as measured on the workload."
     return f"{source} Intervals are 95%.{_device_memory(result)}" + unfilled * (
         not all(is_filled(one.row) for one in rows)
     )
@@ -358,7 +360,7 @@ def particulars(row: Row) -> list[str]:
     lines = [
         f"A request takes {figures.seconds_per_request.value:.2f} s, and its first token "
         f"{figures.first_token_s.value:.2f} s{energy}. "
-        f"That is from {many(figures.replies, 'reply', 'replies')} in {many(figures.launches, 'launch', 'launches')}."
+        f"That is from {many(figures.replies, 'timed reply', 'timed replies')}."
     ]
     lines += filter(None, [rereading(row)])
     if row.speedup:

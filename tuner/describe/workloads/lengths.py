@@ -37,4 +37,4 @@ def length_profile(tasks: Iterable[Task], load: Load | None = None) -> list[str]
 def _spread(values: list[int]) -> str:
     ordered = sorted(values)
     high = ordered[-(-len(ordered) * 9 // 10) - 1]
-    return f"least {ordered[0]:,}, median {median_low(ordered):,}, 90th percentile {high:,}, most {ordered[-1]:,}"
+    return f"min {ordered[0]:,}, median {median_low(ordered):,}, 90th percentile {high:,}, max {ordered[-1]:,}"

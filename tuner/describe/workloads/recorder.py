@@ -30,7 +30,9 @@ class TrafficLog:
 
     def __init__(self, path: Path, say: Callable[[str], None], limit_bytes: int = MAX_FILE_MIB * 2**20) -> None:
         if os.path.isfile(path) and path.stat().st_size:  # noqa: PTH113  pathlib raises on an overlong name
-            raise BadInput(f"{path} already exists.", "Give another name with -o. A folder of recordings reads as one.")
+            raise BadInput(
+                f"{path} already exists.", "Give another name with -o. --workload takes a folder of recordings too."
+            )
         write_files({path: ""}, private=True)
         self.recorded = self.skipped = 0
         self._path, self._say, self._limit_bytes = path, say, limit_bytes

@@ -162,7 +162,7 @@ def _control(harness: Harness, night: Night, history: Sequence[Night]) -> Harnes
     name, earlier = wanted
     if not (found := as_it_ran(earlier, harness)):
         harness.remarks.append(
-            f"{name.capitalize()}, on {earlier.engine}, is no longer at hand: history stands for it."
+            f"{name.capitalize()}, on {earlier.engine}, is no longer available, so its stored nights are used."
         )
     return found
 
@@ -181,7 +181,7 @@ def _time(
     rounds = MAX_ROUNDS if control else len(longest) or REFERENCE_ROUNDS
     ours, theirs = harness.time(control, prompts, rounds, until=until, enough=enough)
     if failed := failure(theirs):
-        harness.remarks.append(f"The earlier server no longer runs, so history stands for it: {failed.message}")
+        harness.remarks.append(f"The earlier server no longer runs, so its stored nights are used: {failed.message}")
     return ours, () if failed else served(theirs)
 
 
@@ -212,7 +212,7 @@ def _lossier_cache(harness: Harness, reference: Launch) -> tuple[Finding, ...]:
 
 def _why_reference(night: Night, history: Sequence[Night]) -> str:
     if not history:
-        return "This is the first night of this server and workload. Later nights are held to it."
+        return "This is the first night of this server and workload. Later nights are compared with it."
     return (
         f"Accepted in place of a reference that decoded {history[0].decode_tokens_per_s:,.1f} t/s. "
         f"{judge.what_differs(night, history[:1])}"
