@@ -1,6 +1,5 @@
 """studies-0.1.0.sql is a database that the first release wrote, with three studies of OPTIONS in its default space."""
 
-import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from tests.store.test_released import scripted_study
+from tests.store.test_released import restore, scripted_study
 from tests.support.scripted import ScriptedEngine
 from tuner import api
 from tuner.cli.main import app
@@ -25,9 +24,8 @@ WARM = "LLAMA_ARG_TEMPERATURE=0.5"  # of the study `warm`; that release dropped 
 
 @pytest.fixture
 def settings(tuner_home, tmp_path, monkeypatch):
-    with closing(sqlite3.connect(tuner_home / "tuner.db")) as database:
-        database.executescript((Path(__file__).parent / "studies-0.1.0.sql").read_text(encoding="utf-8"))
     scripted = scripted_study(tmp_path, monkeypatch)
+    restore(Path(__file__).parent / "studies-0.1.0.sql", tuner_home)
 
     def load(variables="", **more):
         command = f"{variables} TZ=UTC GGML_FOO=1 {scripted['command']}"

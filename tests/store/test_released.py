@@ -21,10 +21,11 @@ from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from tests.support.cli import write_space
-from tests.support.scripted import ScriptedEngine, when
+from tests.support.scripted import ScriptedEngine, ScriptedGpu, when
 from tuner import api
 from tuner.cli.main import app
 from tuner.core.errors import CannotRun
+from tuner.core.history import build_of
 from tuner.core.records import Load
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.store import tables
@@ -33,14 +34,14 @@ from tuner.store.store import Store
 from tuner.study.housekeeping import logs_folder, prune_logs
 
 RELEASED = Path(__file__).parent / "released"
+BUILD = "0123456789ab"  # stands in a dump for the scripted server's, which differs from folder to folder
 TOPICS = ("tides", "bread", "gears", "maps", "bees", "glass")
 
 
 def scripted_study(folder, monkeypatch):
-    """The options of a study that is the same on any machine: its paths are relative, and its build has one name."""
+    """The options of a study that is the same on any machine, since its paths are relative."""
     engine = ScriptedEngine(folder, when({}, acceptance=1))
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(ProcessLauncher, "identity", lambda _: "scripted/llama-server (0123456789ab)")
     prompts = [json.dumps({"prompt": f"Explain {topic}.", "max_tokens": 16}) for topic in TOPICS]
     (folder / "prompts.jsonl").write_text("\n".join(prompts))
     write_space(folder / "space.yaml", speculation=["ngram-mod"], ngram_draft_max=[2, 4, 8])
@@ -55,6 +56,17 @@ def scripted_study(folder, monkeypatch):
     }
 
 
+def scripted_build():
+    return build_of(ProcessLauncher(["scripted/llama-server"], card=ScriptedGpu.card).identity())
+
+
+def restore(dump, home):
+    """As if it had been measured on the server of `scripted_study`."""
+    with closing(sqlite3.connect(home / "tuner.db")) as database:
+        database.executescript(dump.read_text(encoding="utf-8").replace(BUILD, scripted_build()))
+    return home / "tuner.db"
+
+
 def write_dump(target):
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as monkeypatch:
         folder = Path(name).resolve()
@@ -65,16 +77,19 @@ def write_dump(target):
         api.bench(subject, rounds=2, tasks=1)
         api.nightly(subject, search=False)
         with closing(sqlite3.connect(folder / "tuner.db")) as database:
-            dump = "\n".join(database.iterdump()).replace(str(folder), "/srv/llm")
+            dump = "\n".join(database.iterdump()).replace(str(folder), "/srv/llm").replace(scripted_build(), BUILD)
     with target.open("x", encoding="utf-8") as file:
         file.write(re.sub(r" +\n", "\n", dump) + "\n")
 
 
+@pytest.fixture
+def options(tmp_path, monkeypatch):
+    return scripted_study(tmp_path, monkeypatch)
+
+
 @pytest.fixture(params=sorted(RELEASED.glob("*.sql")), ids=lambda dump: dump.stem)
-def released(request, tuner_home):
-    with closing(sqlite3.connect(tuner_home / "tuner.db")) as database:
-        database.executescript(request.param.read_text(encoding="utf-8"))
-    return tuner_home / "tuner.db"
+def released(request, options, tuner_home):
+    return restore(request.param, tuner_home)
 
 
 def tuner(*arguments):
@@ -113,7 +128,7 @@ def test_it_reads_as_one_user_on_one_device(released):
         launches = [*(trial.launch for trial in trials), *store.launches(run.id)]
     assert [trial.config for trial in trials] == [trial.launch.config for trial in trials]
     for launch in launches:
-        assert (launch.config.build, launch.config.devices) == ("0123456789ab", ("CUDA0",))
+        assert (launch.config.build, launch.config.devices) == (scripted_build(), ("CUDA0",))
         assert launch.config.files == {"model": "scripted/model.gguf"}
         assert launch.peak_memory_by_device_mib == {"CUDA0": launch.peak_memory_mib}
         assert {run.info.load, launch.load, *(sample.load for sample in launch.samples)} == {Load(concurrency=1)}
@@ -145,18 +160,32 @@ def test_it_is_upgraded_to_the_schema_of_tables_py_in_either_kind_of_database(re
     assert [change for change in changes if "tuner_" in str(change)] == []  # the others are Optuna's tables
 
 
-def test_its_study_resumes(released, tmp_path, monkeypatch):
+def test_its_study_resumes(released, options):
     before = api.result()
-    after = api.optimize(api.load_settings(options=scripted_study(tmp_path, monkeypatch) | {"trials": 4}))
+    after = api.optimize(api.load_settings(options=options | {"trials": 4}))
     assert (after.study.id, after.trials[:3], len(after.trials)) == (before.study.id, before.trials, 4)
     assert after.verdict == "improved"
 
 
-def test_its_nights_go_on(released, tmp_path, monkeypatch):
-    options = scripted_study(tmp_path, monkeypatch) | {"name": api.result().study.name, "budget": "30s"}
+def test_its_nights_go_on(released, options):
+    options |= {"name": api.result().study.name, "budget": "30s"}
     night = api.nightly(api.subject(options=options), search=False).night
     assert night.status == "regression"  # the night before was of the recommendation
     assert "the config, without --spec-type ngram-mod" in night.explanation
+
+
+def test_its_secrets_are_removed_and_its_study_and_its_nights_go_on(tuner_home, options):
+    """Version 0.1.0 wrote this dump, of a study and a night with these options."""
+    file = restore(RELEASED.parent / "secrets-0.1.0.sql", tuner_home)
+    before = api.result()
+    assert b"hunter" not in file.read_bytes()
+    exported = json.loads(tuner("export", "json"))
+    assert (exported["env"], exported["left_out"]) == ({"GGML_FOO": "1"}, ["--connect-code", "DB_CONN"])
+    options |= {"seed": 7, "budget": "20s"}
+    options["command"] = f"DB_CONN=hunter1 GGML_FOO=1 {options['command']} --connect-code hunter2"
+    after = api.optimize(api.load_settings(options=options))
+    assert (after.study.id, after.trials[:2]) == (before.study.id, before.trials)
+    assert api.nightly(api.subject(options=options), search=False).night.comparisons
 
 
 def test_a_newer_database_is_refused_and_left_as_it_is(released):

@@ -137,6 +137,15 @@ def test_a_sweep_of_the_real_engine_replays_without_it(engine_v1, toys, path, tm
     assert recorded[1].rounds
 
 
+def test_a_replay_stores_no_secret_of_a_released_recording(tmp_path, tuner_home):
+    text = gzip.decompress((shipped("studies") / "recordings" / "h100.jsonl.gz").read_bytes()).decode()
+    header, *launches = text.replace('"argv":[', '"argv":["--connect-code","hunter1",').splitlines()
+    header = json.dumps(json.loads(header) | {"env": {"DB_CONN": "hunter2"}})
+    (path := tmp_path / "old.jsonl.gz").write_bytes(gzip.compress("\n".join([header, *launches]).encode(), 1))
+    assert len(replay(path, trials=2).trials) == 2
+    assert b"hunter" not in (tuner_home / "tuner.db").read_bytes()
+
+
 def test_a_released_recording_reads_as_one_user_on_one_device():
     recording = read_recording(shipped("studies") / "recordings" / "h100.jsonl.gz")
     first = recording.launches[0]

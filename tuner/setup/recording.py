@@ -25,6 +25,7 @@ from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import SpaceFile
 from tuner.setup.sizing import Sizing
+from tuner.store.scrub import public_argv, scrubbed
 
 MAX_LINE_BYTES = 2**27
 _LAUNCH = TypeAdapter(Launch)
@@ -122,13 +123,14 @@ def read_recording(path: Path) -> Recording:
     if not launches:
         raise BadInput(f"{path} was cut off before its first launch.", remedy)
     if header.format == "tuner recording 1":
+        header = header.model_copy(update={"argv": tuple(public_argv(header.argv)), "env": scrubbed(header.env, "env")})
         baseline = header.baseline
         launches = tuple(_one_user_on_one_device(launch, baseline) for launch in launches)
     return Recording(header, launches)
 
 
 def _one_user_on_one_device(launch: Launch, baseline: Baseline) -> Launch:
-    config = baseline.parse(launch.config.argv)
+    config = baseline.parse(tuple(public_argv(launch.config.argv)))
     starts = accumulate((sample.reply.wall_s for sample in launch.samples), initial=0.0)
     samples = tuple(replace(one, planned_s=at, started_s=at) for one, at in zip(launch.samples, starts, strict=False))
     memory = {config.devices[0]: launch.peak_memory_mib}

@@ -30,11 +30,12 @@ class StorageUnusable(CannotRun):
 
 
 class Database:
-    def __init__(self, location: str | None = None, *, as_found: bool = False) -> None:
+    def __init__(self, location: str | None = None, *, as_found: bool = False, idle_s: int = IDLE_TIMEOUT_S) -> None:
         """`location` is an SQLAlchemy URL or the path of an SQLite file; by default a file in the tuner's home.
 
         `as_found` neither creates nor upgrades it, for a look at its studies and runs.
         """
+        self._idle_s = idle_s  # after which PostgreSQL ends a silent transaction
         location = (location or "").strip() or str(paths.home() / "tuner.db")
         try:
             self.url = sa.make_url(location) if "://" in location else sa.URL.create("sqlite", database=location)
@@ -69,6 +70,7 @@ class Database:
             return
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA foreign_keys = ON"))
+            sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA secure_delete = ON"))
         self._migrate()
         paths.make_private(paths.logs())  # earlier releases left both open to every user of the machine
         if self.is_sqlite:
@@ -97,7 +99,7 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 if not self.is_sqlite:  # one whose machine freezes must not keep its locks from everybody else
-                    connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_TIMEOUT_S}s'")
+                    connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{self._idle_s}s'")
                 yield connection
         except sa.exc.IntegrityError:
             raise
@@ -146,3 +148,6 @@ class Database:
                 else:
                     tables.metadata.create_all(connection)
                     command.stamp(settings, "head")
+            if version and self.is_sqlite:
+                with self.transaction() as connection:
+                    connection.exec_driver_sql("VACUUM")  # free pages still hold the secrets that a migration removed

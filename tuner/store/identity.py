@@ -4,11 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.deployments.secrets import engine_variables, secret_flags
-from tuner.describe.command import Command
-from tuner.describe.flags import known_flags
 from tuner.describe.space_file import shipped_spaces
 from tuner.store.run import Run
+from tuner.store.scrub import scrubbed
 
 FORMAT = "format"  # the key that the first release's specs lack
 
@@ -20,16 +18,7 @@ def differences(stored: Mapping[str, Any], runs: Sequence[Run], spec: Mapping[st
 
 
 def _upgraded(stored: Mapping[str, Any], runs: Sequence[Run], spec: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The first release stored most of the environment, and a shipped space by its values, which have since grown."""
-    if "replay" in stored or "command" not in stored:
-        return stored
-    argv = stored["command"]["argv"]
-    command = Command(tuple(known_flags().split(argv)))
-    if secret := secret_flags(command):
-        argv = command.without(secret).argv
+    """The first release stored a shipped space by its values, which have since grown. A plan migrates nothing."""
     space = runs[0].info.settings.get("space", "default") if runs else spec.get("space")
-    return {
-        **stored,
-        "command": {"argv": argv, "env": engine_variables(stored["command"]["env"])},
-        "space": space if space in list(shipped_spaces()) else stored["space"],
-    }
+    is_shipped = space in list(shipped_spaces()) and "replay" not in stored
+    return {**scrubbed(stored), **({"space": space} if is_shipped else {})}

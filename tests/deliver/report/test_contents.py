@@ -1,6 +1,8 @@
 import csv
 import io
+import re
 
+import jinja2
 import pytest
 from markdown_it import MarkdownIt
 
@@ -11,7 +13,7 @@ from tuner.deliver.report.csv import render_csv
 from tuner.deliver.report.document import study_document
 from tuner.deliver.report.effects import TrialSpeed, by_draft_length, effects, searched
 from tuner.deliver.report.excerpts import excerpt
-from tuner.deliver.report.html import render_page
+from tuner.deliver.report.html import environment, render_page
 from tuner.deliver.report.markdown import render_markdown
 from tuner.study.conclusion import Verdict
 
@@ -120,7 +122,6 @@ def test_every_format_states_the_load_and_json_has_its_figures(made_up):
     assert all("4 users" in text for text in (render_markdown(result), api.export(result, "ini"), render_page(result)))
 
 
-@pytest.mark.parametrize("render", [render_page, render_markdown, lambda one: str(study_document(one))])
-def test_a_secret_that_the_first_release_stored_is_not_shown(made_up, render):
-    argv = ("-m", "a.gguf", "--connect-code", "hunter1")
-    assert "hunter" not in render(made_up(argv=argv, baseline_argv=argv[:2], env={"DB_PASS": "hunter2"}))
+def test_another_page_extends_the_base_through_its_own_loader():
+    loader = jinja2.DictLoader({"mine.html": '{% extends "base.html" %}{% block content %}Mine{% endblock %}'})
+    assert re.search("<style>.*Mine", environment(loader).get_template("mine.html").render(), re.S)

@@ -82,16 +82,14 @@ class Exported:
 
 def of_row(result: Result, chosen: Row) -> Exported:
     info = result.run.info.of(chosen.config.knobs)
-    command = Command(tuple(known_flags().split(chosen.config.argv)))
-    secret, env = secret_flags(command), engine_variables(info.env)  # the first release stored more
     return Exported(
-        argv=command.without(secret).argv if secret else chosen.config.argv,
-        env=env,
+        argv=chosen.config.argv,
+        env=info.env,
         program=info.program,
         image=info.image,
         directory=info.directory,
         mounts=info.mounts,
-        left_out=tuple(sorted({*info.left_out, *secret, *(info.env.keys() - env.keys())})),
+        left_out=info.left_out,
         measured=MeasuredRow(result, chosen),
     )
 

@@ -2,10 +2,11 @@
 
 import csv
 import io
+import shlex
 
 from tuner.core.history import Launch, Trial
 from tuner.core.text import inert
-from tuner.deliver.report.excerpts import flags_line, shareable
+from tuner.deliver.report.excerpts import shareable
 from tuner.describe.dialect import shared_knobs
 from tuner.prove.figures import figures
 from tuner.study.result import Result
@@ -38,7 +39,7 @@ def _cells(trial: Trial, knobs: list[str]) -> tuple[object, ...]:
         *(trial.config.knobs.get(knob) for knob in knobs),
         *(_figures(trial.launch) if trial.launch else [None] * len(FIGURES)),
         trial.message and shareable(trial.message),
-        flags_line(trial.config.argv),
+        shlex.join(trial.config.argv),
         *(_under_load(trial.launch) if trial.launch and trial.launch.counted else [None] * len(UNDER_LOAD)),
     )
 

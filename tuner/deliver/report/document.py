@@ -7,7 +7,7 @@ from typing import Any
 from tuner.core.history import Trial
 from tuner.core.records import Load
 from tuner.core.statistics import Interval
-from tuner.deliver.report.excerpts import shareable, shareable_argv
+from tuner.deliver.report.excerpts import shareable
 from tuner.prove.figures import Figures
 from tuner.study.result import Result, Row
 
@@ -46,7 +46,7 @@ def traffic_document(load: Load) -> dict[str, float | None]:
 def config_document(row: Row) -> dict[str, Any]:
     figures = row.figures
     return {
-        "argv": shareable_argv(row.config.argv),
+        "argv": row.config.argv,
         "knobs": dict(row.config.knobs),
         "engine": row.engine,
         "model": PureWindowsPath(row.config.files.get("model", "")).name.removesuffix(".gguf") or None,
@@ -79,7 +79,7 @@ def _figures(figures: Figures) -> dict[str, Any]:
 
 def _trial(trial: Trial) -> dict[str, Any]:
     return {
-        "argv": shareable_argv(trial.config.argv),
+        "argv": trial.config.argv,
         "outcome": trial.outcome,
         "seconds": round(trial.seconds, 2),
         "message": trial.message and shareable(trial.message),

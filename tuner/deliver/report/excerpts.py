@@ -1,17 +1,13 @@
 """What failed, with the engine's own words about it and none of the user's prompts, replies or secrets."""
 
 import re
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tuner.core.history import Launch, Trial
 from tuner.core.records import Outcome
 from tuner.core.text import inert
-from tuner.deployments.secrets import masked, secret_flags
-from tuner.describe.command import Command
-from tuner.describe.dialect import server_facts
-from tuner.describe.flags import known_flags
+from tuner.deployments.secrets import masked
 from tuner.setup.progress import label
 from tuner.study.result import Result
 
@@ -78,18 +74,6 @@ def shareable(message: str) -> str:
         inert(message),
     )
     return masked(_QUOTE.sub(rf"\1 {OMITTED}", message))
-
-
-def shareable_argv(argv: tuple[str, ...]) -> tuple[str, ...]:
-    """The first release stored flags that are now known to hold secrets."""
-    if not any("://" in word or word.partition("=")[0] in server_facts().secret for word in argv):
-        return argv  # parsing each of 10,000 trials would take seconds
-    command = Command(tuple(known_flags().split(argv)))
-    return command.without(secret).argv if (secret := secret_flags(command)) else argv
-
-
-def flags_line(argv: tuple[str, ...]) -> str:
-    return shlex.join(shareable_argv(argv))
 
 
 def excerpt(log: str) -> str:

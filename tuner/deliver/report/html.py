@@ -45,7 +45,6 @@ def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
         "percent": "{:.0%}".format,
         "many": many,
         "data_url": _data_url,
-        "flags": excerpts.flags_line,
         "shell": shlex.join,
         "shareable": excerpts.shareable,
         "duration": duration,

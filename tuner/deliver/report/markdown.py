@@ -1,6 +1,7 @@
 """A study in Markdown, for a forum post or a pull request."""
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 
 from tuner.core.text import inert
@@ -19,7 +20,7 @@ def render_markdown(result: Result, nights: Sequence[Night] = ()) -> str:
         if changed := summary.changed_flags(result, row):
             blocks.append(table(summary.FLAG_COLUMNS, changed))
         said = [summary.gain_over_no_speculation(result), *wording.particulars(row)]
-        blocks += [code(excerpts.flags_line(row.config.argv)), text(" ".join(said))]
+        blocks += [code(shlex.join(row.config.argv)), text(" ".join(said))]
     if listed := wording.listed(result):
         blocks.append(table(*wording.front_table(result, listed)))
         blocks.append(text(f"{wording.provenance(result, listed)} {wording.ACCEPTED}"))

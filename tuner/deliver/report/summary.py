@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tuner.core.records import Outcome
 from tuner.core.text import many
 from tuner.deliver.report import wording
-from tuner.deliver.report.excerpts import HARMLESS, shareable_argv
+from tuner.deliver.report.excerpts import HARMLESS
 from tuner.deployments import Deployment
 from tuner.describe.flag_values import restated
 from tuner.setup.progress import label
@@ -97,7 +97,7 @@ def rereading(result: Result) -> list[str]:
 
 def changed_flags(result: Result, row: Row) -> list[tuple[str, str, str]]:
     info = result.run.info
-    old, new = (Deployment(argv=shareable_argv(argv)).flags for argv in (info.baseline_argv, row.config.argv))
+    old, new = (Deployment(argv=argv).flags for argv in (info.baseline_argv, row.config.argv))
     same = restated(old, new, {} if "build" in row.config.knobs else info.defaults)
     unset = {name: f"not set ({value})" for name, value in info.defaults.items() if not isinstance(value, bool)}
     return [

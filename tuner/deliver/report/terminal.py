@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.core.text import inert
-from tuner.deliver.report import excerpts, summary, wording
+from tuner.deliver.report import summary, wording
 from tuner.study.result import Result
 
 PIPED_WIDTH = 220  # a file or a pager gets one line for each row
@@ -76,7 +76,7 @@ def _print_loads(result: Result, listed: Sequence[wording.ListedRow], *, in_full
 
 def _print_details(result: Result) -> None:
     if row := result.recommended:
-        print_lines("", "The recommended config:", excerpts.flags_line(row.config.argv))
+        print_lines("", "The recommended config:", shlex.join(row.config.argv))
         print_wrapped(*wording.particulars(row))
     if rows := wording.unconfirmed_rows(result):
         print_lines("")

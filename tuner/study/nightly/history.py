@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from tuner.core.history import Purpose, Study
 from tuner.core.paths import at_home
 from tuner.core.records import ONE_USER
-from tuner.deployments.secrets import engine_variables
 from tuner.describe.flags import known_flags
 from tuner.prove.goal import Launches
+from tuner.setup.naming import continued
 from tuner.setup.setup import Setup
 from tuner.store.store import Store
 from tuner.study.harness import Harness, served
@@ -30,7 +30,7 @@ def watched_study(server: ServerUnderTest, store: Store, setup: Setup) -> Study:
     as_released = key(settings.source, settings.select) if settings.source else key(setup.given_argv, settings.model)
     place = str(at_home(file).resolve()) if file and at_home(file).exists() else file
     keys = [key(place, part), by_model, as_released] if file else [as_released, by_model]
-    name = settings.name or next(filter(None, map(store.recall, keys)), setup.name)
+    name = settings.name or next(filter(None, map(store.recall, keys)), None) or continued(setup, store).name
     for one in () if settings.name else keys[:2]:
         store.remember(one, name)
     return next((study for study in store.studies() if study.name == name), None) or store.open_study(name, setup.spec)
@@ -54,7 +54,7 @@ def accepted_history(harness: Harness) -> list[Night]:
         info = runs[night.run_id]
         for argv in (setup.given_argv, study.spec.get("command", {}).get("argv", ()), info.baseline_argv):
             if night.watched == _digest(setup.card.name, argv, setup.settings.model, info.env, *_traffic(setup)):
-                config = {"flags": flag_lines(argv), "env": engine_variables(info.env)}
+                config = {"flags": flag_lines(argv), "env": info.env}
                 alike.append(night.having(surroundings=night.surroundings.model_copy(update=config)))
                 break
     return since_reference(alike)
