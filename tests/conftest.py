@@ -6,13 +6,16 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
 from tests.support import engine_v1 as v1
 from tests.support.conda import conda_tool
 from tuner.core import paths
+from tuner.machine import lock
 from tuner.machine.cache import made_once
 from tuner.machine.install import install_engine
 
@@ -51,6 +54,15 @@ def heeding_ctrl_c():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def new_uuid():
+    """For a card whose lock no other test, and no real study, shares."""
+    prefix, numbers = f"GPU-{uuid4()}", count()
+    yield lambda: f"{prefix}-{next(numbers)}"
+    for file in lock.FOLDER.glob(f"tuner-{prefix}-*.lock"):
+        file.unlink()
 
 
 def built_from(source, make, *inputs):

@@ -16,7 +16,6 @@ from tests.support.scripted import ScriptedEngine, when
 from tests.support.serving import eventually
 from tuner import api
 from tuner.core.errors import CannotRun
-from tuner.machine import lock
 from tuner.store.store import Store
 
 FLAGS = "-c 512 -np 1 -t 1 --fit off --spec-type ngram-mod"
@@ -198,9 +197,8 @@ def test_a_restart_of_docker_is_explained_and_leaves_no_container(docker_daemon,
         assert client.containers.list(all=True) == []
 
 
-def test_a_second_tuner_launches_nothing_on_a_card_that_a_study_holds(engine, short, tmp_path, monkeypatch):
-    attach(monkeypatch, Device("NVIDIA GeForce RTX 3090", 24_576, "GPU-aa"))
-    monkeypatch.setattr(lock, "FOLDER", tmp_path)
+def test_a_second_tuner_launches_nothing_on_a_card_that_a_study_holds(engine, short, new_uuid, tmp_path, monkeypatch):
+    attach(monkeypatch, Device("NVIDIA GeForce RTX 3090", 24_576, new_uuid()))
     settings = api.load_settings(None, {"command": engine.command(FLAGS), "workload": str(short[1])})
     second = settings.model_copy(update={"storage": str(tmp_path / "second.db")})
 

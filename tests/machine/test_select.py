@@ -1,13 +1,11 @@
 import subprocess
 import sys
-from uuid import uuid4
 
 import pytest
 
 from tests.support.nvml_stand_in import Device, attach
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.records import Card
-from tuner.machine import lock
 from tuner.machine.select import attached_gpus, hold, select_gpu
 
 LAPTOP = Device("NVIDIA GeForce RTX 5090 Laptop GPU", 24463, "GPU-aa11")
@@ -56,18 +54,14 @@ def test_without_a_card_the_processor_is_offered(monkeypatch):
     assert reading.used_mib + reading.free_mib == pytest.approx(host.card.total_mib)
 
 
-def test_a_card_is_held_until_its_holder_dies(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "FOLDER", tmp_path)
-    card, cpu = Card("H100", 81559, "GPU-aa"), Card("processor", 1024, is_cpu=True)
-    holder = (
-        "import pathlib, sys; from tuner.machine import lock; lock.FOLDER = pathlib.Path(sys.argv[1])\n"
-        "with lock.machine_lock('GPU-aa'): input('held\\n')"
-    )
-    with subprocess.Popen([sys.executable, "-c", holder, tmp_path], stdin=-1, stdout=-1) as other:
+def test_a_card_is_held_until_its_holder_dies(new_uuid):
+    card, cpu = Card("H100", 81559, new_uuid()), Card("processor", 1024, is_cpu=True)
+    holder = "import sys; from tuner.machine import lock\nwith lock.machine_lock(sys.argv[1]): input('held\\n')"
+    with subprocess.Popen([sys.executable, "-c", holder, card.uuid], stdin=-1, stdout=-1) as other:
         assert other.stdout.readline().strip() == b"held"
         with pytest.raises(CannotRun, match="Another tuner is using the H100"), hold(card):
             pass
-        with hold(Card("H100", 81559, "GPU-bb")), hold(cpu), hold(cpu):
+        with hold(Card("H100", 81559, new_uuid())), hold(cpu), hold(cpu):
             other.kill()
     for _ in range(2):
         with hold(card):
@@ -80,12 +74,10 @@ def test_a_malformed_list_is_refused_with_the_cards_that_are_there(wanted):
         select_gpu(wanted)
 
 
-def test_a_study_on_several_cards_holds_each():
-    cards = [Card("H100", 81559, f"GPU-{uuid4()}") for _ in range(2)]
+def test_a_study_on_several_cards_holds_each(new_uuid):
+    cards = [Card("H100", 81559, new_uuid()) for _ in range(2)]
     both = Card("2 x H100", 163118, ",".join(card.uuid for card in cards))
     with hold(both):
         for card in cards:
             with pytest.raises(CannotRun, match="Another tuner"), hold(card):
                 pass
-    for card in cards:
-        (lock.FOLDER / f"tuner-{card.uuid}.lock").unlink()

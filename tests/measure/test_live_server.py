@@ -14,6 +14,7 @@ from tuner.core.history import Purpose
 from tuner.core.records import Load, PinnedText, Request
 from tuner.describe.workloads import prose
 from tuner.measure import watchdog
+from tuner.measure.clock import Clock
 
 pytestmark = pytest.mark.real
 
@@ -21,12 +22,15 @@ FLAGS = "-t 1 -c 512 -np 1 --fit off"
 ASKING = Request("story", "chat", ({"role": "user", "content": "Tell me a story."},), 16, seed=1)
 
 
-@pytest.fixture
-def launch(engine_v1, toys, tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.measure.flaws.CLOCK_SLACK_S", 60)
+class LenientClock(Clock):
+    slack_s = 60  # the test may wait long for a core
 
+
+@pytest.fixture
+def launch(engine_v1, toys, tmp_path):
     def run(flags="", work=lambda session: session.ask(ASKING), *, binary=engine_v1, model="toy.gguf", **options):
-        runner, base = lab_for(binary, ["-m", toys / model, *FLAGS.split(), *flags.split()], tmp_path, **options)
+        argv = ["-m", toys / model, *FLAGS.split(), *flags.split()]
+        runner, base = lab_for(binary, argv, tmp_path, clock=LenientClock(), **options)
         return runner.measure(base.config, Purpose.SEARCH, work)
 
     return run

@@ -12,7 +12,7 @@ from tuner.core.history import Launch, Purpose, Sample, Trial
 from tuner.core.records import Card, Config, Load, Outcome, Reply, Round
 from tuner.machine.launchers.stamp import Stamp
 from tuner.store import tables
-from tuner.store.database import VERSION_TABLE
+from tuner.store.database import VERSION_TABLE, Database
 from tuner.store.history import History
 from tuner.store.lease import Lease, LeaseLost
 from tuner.store.queue import Queue, State
@@ -175,13 +175,12 @@ def test_a_job_fails_when_every_worker_that_could_run_it_has_given_up(store, joi
     assert (queue.job(job.id).state, queue.job(job.id).message) == (State.FAILED, "No engine.")
 
 
-def test_a_worker_that_freezes_in_its_heartbeat_does_not_hold_up_the_others(store, join, monkeypatch):
+def test_a_worker_that_freezes_in_its_heartbeat_does_not_hold_up_the_others(store, storage, join):
     if store.database.is_sqlite:
         pytest.skip("only workers of one machine share an SQLite file")
-    monkeypatch.setattr("tuner.store.database.IDLE_TIMEOUT_S", 1)
     frozen, other = join(), join(Card("Card", 24_000, uuid="GPU-2"))
     die(frozen)
-    with pytest.raises(CannotRun), store.database.transaction() as heartbeat:
+    with pytest.raises(CannotRun), Database(storage, idle_s=1).transaction() as heartbeat:
         heartbeat.execute(tables.workers.update().where(tables.workers.c.name == frozen.name).values(expires_at=0))
         with other.turn() as connection:
             living = connection.scalars(sa.select(tables.workers.c.name)).all()

@@ -103,9 +103,8 @@ def test_an_engine_that_finds_no_gpu_stops_the_study_at_once(study):
     assert api.result().trials == ()
 
 
-def test_whatever_else_is_on_the_card_is_named_before_the_first_trial(study, monkeypatch):
-    tenants = (Tenant(1, "Xorg", 300, True), Tenant(2, "ollama", 900, False))
-    monkeypatch.setattr(study.engine.gpu, "tenants", lambda: tenants)
+def test_whatever_else_is_on_the_card_is_named_before_the_first_trial(study):
+    study.engine.gpu.others = (Tenant(1, "Xorg", 300, True), Tenant(2, "ollama", 900, False))
     seen = []
     study(watcher=seen.append, trials=1)
     before = " ".join(progress.message for progress in seen if not progress.trials)

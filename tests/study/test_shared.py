@@ -14,6 +14,7 @@ from tests.support.simulated import SimulatedTestbed, search, setup_of, study
 from tuner import api
 from tuner.core.errors import CannotRun
 from tuner.deliver.report.effects import searched
+from tuner.machine.host import HostGpu
 from tuner.search.dashboard import open_storage
 from tuner.service.worker import _WITHDRAW, Worker
 from tuner.store.history import History
@@ -113,14 +114,14 @@ def test_the_trials_are_copied_for_optuna_dashboard(store):
     assert batches == [trial.config.knobs["batch"] for trial in trials]
 
 
-def work_until(store, ending, on_message=lambda _: None):
+def work_until(store, ending, on_message=lambda _: None, machine=None):
     def say(message):
         on_message(message)
         if ending in message or message.startswith("Gave up"):
             raise StoppedError(message)
 
     with pytest.raises(StoppedError, match=ending):
-        Worker(store, "cpu", {}, overrides={}, consent=lambda _: False, say=say).run()
+        Worker(store, "cpu", {}, overrides={"machine": machine}, consent=lambda _: False, say=say).run()
 
 
 def test_a_cancel_that_comes_as_a_trial_is_announced_keeps_the_trial_and_the_worker(fleet, store):
@@ -130,14 +131,15 @@ def test_a_cancel_that_comes_as_a_trial_is_announced_keeps_the_trial_and_the_wor
     assert (drafted.outcome, len(drafted.launch.counted)) == ("ok", len(own.launch.counted))
 
 
-def test_each_kind_of_card_gets_its_own_study_even_under_one_name(fleet, store, monkeypatch):
+def test_each_kind_of_card_gets_its_own_study_even_under_one_name(fleet, store):
     fleet.study.write_text(json.dumps(json.loads(fleet.study.read_text()) | {"name": "chat", "trials": 1}))
     queue = Queue(store.database)
     for card in ("Card A", "Card B"):
         queue.add("chat", str(fleet.study), card, {})
     for card in ("Card B", "Card A"):
-        monkeypatch.setattr("tuner.machine.host._processor_name", lambda card=card: card)
-        work_until(store, "is done.")
+        processor = HostGpu()
+        processor.card = replace(processor.card, name=card)
+        work_until(store, "is done.", machine=ScriptedMachine(processor))
     jobs = [(job.gpu, job.study, job.state) for job in queue.listed(ended=2)]
     assert jobs == [("Card A", "chat-card-a", "done"), ("Card B", "chat", "done")]
     assert [result.run.card.name for result in api.results(fleet.storage)] == ["Card B", "Card A"]

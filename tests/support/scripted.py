@@ -70,6 +70,7 @@ class ScriptedGpu(Gpu):
 
     def __init__(self, state):
         self._state = state
+        self.others = ()  # its tenants
 
     def read(self):
         state = json.loads(self._state.read_text()) if self._state.exists() else None
@@ -78,7 +79,7 @@ class ScriptedGpu(Gpu):
         return Reading(state["used_mib"], self.card.total_mib - state["used_mib"], throttled=state["throttled"])
 
     def tenants(self):
-        return ()
+        return self.others
 
 
 class ScriptedMachine(Machine):
@@ -90,7 +91,7 @@ class ScriptedMachine(Machine):
 
     def select_gpu(self, wanted):
         self.wishes.append(wanted)
-        return HostGpu() if wanted == "cpu" else self.gpu
+        return HostGpu() if wanted == "cpu" and not self.gpu.card.is_cpu else self.gpu
 
     def hold(self, card):
         """No lock is taken, since tests that run side by side all have this card."""

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from tuner.cli.options import Json
 from tuner.cli.output import print_json, say
 from tuner.core.errors import BadInput
 from tuner.core.files import write_files
@@ -17,14 +18,13 @@ from tuner.core.text import inert
 
 app = typer.Typer(help="List, show, import and record the prompts that configs are measured on.", no_args_is_help=True)
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 PREVIEW_TASKS = 20
 PREVIEW_CHARACTERS = 80
 SWITCH_S = 0.0005  # the longest that the thread which records may keep a token waiting; Python's default is 5 ms
 
 
 @app.command("list")
-def list_workloads(as_json: AsJson = False) -> None:
+def list_workloads(as_json: Json = False) -> None:
     """List the built-in workloads."""
     from tuner.describe.workloads import BUILT_IN
 
@@ -38,7 +38,7 @@ def list_workloads(as_json: AsJson = False) -> None:
 @app.command()
 def show(
     workload: Annotated[str, typer.Argument(help="A built-in workload, a file or a folder.")],
-    as_json: AsJson = False,
+    as_json: Json = False,
 ) -> None:
     """Show a workload's lengths and its first prompts; with --json, every request."""
     from tuner.describe.workloads.catalogue import read_traffic

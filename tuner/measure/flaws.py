@@ -14,7 +14,7 @@ CLOCK_SHARE = 0.7
 CLOCK_SLACK_S = 0.3
 
 
-def flaw(request: Request, reply: Reply) -> str:
+def flaw(request: Request, reply: Reply, slack_s: float = CLOCK_SLACK_S) -> str:
     """Why this reply's speed is not the config's speed, or nothing."""
     text = reply.text
     if not text.strip():
@@ -25,7 +25,7 @@ def flaw(request: Request, reply: Reply) -> str:
         return "looping output"
     if reply.cached_tokens and not request.continues:
         return "answered from the prompt cache"
-    if reply.decode_ms / 1000 < CLOCK_SHARE * (reply.wall_s - reply.first_token_s) - CLOCK_SLACK_S:
+    if reply.decode_ms / 1000 < CLOCK_SHARE * (reply.wall_s - reply.first_token_s) - slack_s:
         return "the server's timings are faster than the client's clock"
     return ""
 

@@ -75,7 +75,8 @@ class LiveServer(Server):
                 ballast.append(sample(reply))
                 return True
             served = sample(reply)
-            serving.add(request, replace(served, stretch=_stretch([*serving.samples, *ballast, served], load)))
+            stretch = _stretch([*serving.samples, *ballast, served], load)
+            serving.add(request, replace(served, stretch=stretch), self.client.clock.slack_s)
             check_carried(load, serving.samples, self.startup.slots)
             return True
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tuner.core.history import Sample
 from tuner.core.records import Card, Config, Load, PinnedText, Reply, Request, Task
-from tuner.measure.flaws import flaw
+from tuner.measure.flaws import CLOCK_SLACK_S, flaw
 
 HEADROOM_MIB = 128  # what a desktop or the driver may take at any moment
 HANG_S = 30.0
@@ -47,11 +47,11 @@ class Serving:
     seen: set[str] = field(default_factory=set)
     samples: list[Sample] = field(default_factory=list)  # in the order in which they ended
 
-    def add(self, request: Request, sample: Sample) -> None:
+    def add(self, request: Request, sample: Sample, slack_s: float = CLOCK_SLACK_S) -> None:
         """A prompt that this launch has seen is not timed again: n-gram tables and drafters remember the answer."""
         timed = request.timed and request.id not in self.seen
         self.seen.add(request.id)
-        self.samples.append(replace(sample, timed=timed, flaw=flaw(request, sample.reply)))
+        self.samples.append(replace(sample, timed=timed, flaw=flaw(request, sample.reply, slack_s)))
 
 
 class Server(ABC):

@@ -26,7 +26,7 @@ from tuner.service.cards import is_meant_for
 from tuner.service.offers import OfferedStudy
 from tuner.setup.listed_devices import find_gpu
 from tuner.setup.naming import continued
-from tuner.setup.prepare import prepared, with_preset
+from tuner.setup.prepare import ThisMachine, prepared, with_preset
 from tuner.setup.progress import Consent, Progress
 from tuner.setup.settings import Settings, load_settings
 from tuner.setup.setup import Setup
@@ -53,14 +53,15 @@ class Worker:
         gpu: str | None,
         offers: Mapping[str, OfferedStudy],
         *,
-        overrides: Mapping[str, str | None],
+        overrides: Mapping[str, object],
         consent: Consent,
         say: Callable[[str], None],
         lease_s: float = LEASE_S,
     ) -> None:
         """With no `offers` it takes any study, and reads the file where the service has it."""
         here = Settings.model_validate({**overrides, "gpu": gpu})
-        self._card = (find_gpu(here, Deployment()) if engine_names(gpu) else select_gpu(gpu)).card
+        machine = here.machine or ThisMachine()
+        self._card = (find_gpu(here, Deployment()) if engine_names(gpu) else machine.select_gpu(gpu)).card
         self._store = store
         self._queue = Queue(store.database)
         self._offers = offers
