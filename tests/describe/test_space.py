@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.cli import parse_space
 from tuner.core.documents import load_document
 from tuner.core.errors import BadInput
 from tuner.core.paths import shipped
@@ -8,7 +9,7 @@ from tuner.describe.engine import Engine
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space import derive
-from tuner.describe.space_file import load_space, parse_space, shipped_spaces
+from tuner.describe.space_file import load_space, shipped_spaces
 
 PLAIN, MTP, DFLASH, MOE = (
     load_document(shipped("studies") / "shapes" / f"qwen3.6-{name}.yaml", ModelShape)

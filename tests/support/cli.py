@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 
@@ -37,3 +39,12 @@ def write_prompts(path, count=24, max_tokens=24):
 def write_space(path, **knobs):
     path.write_text(json.dumps({"knobs": knobs}))
     return path
+
+
+def parse_space(written):
+    """A space from what its file would hold."""
+    from tuner.describe.space_file import load_space
+
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "space.yaml")).write_text(json.dumps(written))
+        return load_space(str(path))

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tests.support.cli import parse_space
 from tuner.core.documents import load_document
 from tuner.core.history import Sample
 from tuner.core.paths import shipped
@@ -19,7 +20,7 @@ from tuner.describe.dialect import find_dialect
 from tuner.describe.engine import Engine
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
-from tuner.describe.space_file import load_space, parse_space
+from tuner.describe.space_file import load_space
 from tuner.describe.workloads import Workload
 from tuner.machine.group import card_of
 from tuner.measure.server import Server, Startup, Testbed, Unservable

@@ -1,16 +1,21 @@
 """A server's flags in the user's order and spelling, and small edits of them."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import BadInput
-from tuner.describe.flags import FALSE_WORDS, Flag
+from tuner.describe.flags import FALSE_WORDS, Flag, known_flags
 
 
 @dataclass(frozen=True)
 class Command:
     flags: tuple[Flag, ...] = ()
+
+    @classmethod
+    def parse(cls, argv: Sequence[str]) -> "Command":
+        """By every dialect's flags, where the engine is not at hand."""
+        return cls(tuple(known_flags().split(argv)))
 
     @property
     def argv(self) -> tuple[str, ...]:

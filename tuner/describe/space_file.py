@@ -76,20 +76,12 @@ def load_space(reference: str, dialect: Dialect | None = None) -> SpaceFile:
         raise BadInput(
             f"Unknown search space '{reference}'.", f"{suggest(reference, shipped_spaces())} Or give a file."
         )
-    space = _space(load_document(path, _model(dialect)))
+    written: Any = load_document(path, _model(dialect))
+    knobs = {name: choices for name, choices in written.knobs or () if choices}
+    space = SpaceFile(description=written.description, exhaustive=written.exhaustive, knobs=knobs, flags=written.flags)
     if not space.choices:
         raise BadInput(f"{path} searches nothing.", "List values under 'knobs' or 'flags'.")
     return space
-
-
-def parse_space(written: Mapping[str, Any]) -> SpaceFile:
-    """A space from what its file would hold."""
-    return _space(_model(None).model_validate(written))
-
-
-def _space(written: Any) -> SpaceFile:
-    knobs = {name: choices for name, choices in written.knobs or () if choices}
-    return SpaceFile(description=written.description, exhaustive=written.exhaustive, knobs=knobs, flags=written.flags)
 
 
 def _model(dialect: Dialect | None) -> type[Document]:

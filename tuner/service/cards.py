@@ -9,7 +9,6 @@ from tuner.core.errors import TunerError
 from tuner.core.paths import shipped
 from tuner.core.records import Card
 from tuner.describe.command import Command
-from tuner.describe.flags import known_flags
 from tuner.describe.shape import ModelShape
 from tuner.machine.profiles import find_profile, is_name_of, is_short_for, profile_of
 from tuner.setup.devices import spans_cards
@@ -45,7 +44,7 @@ def is_meant_for(settings: Settings, card: Card) -> bool:
             return not card.is_cpu and card.total_mib >= needed_mib
         deployment = read_source(settings)
         flags = deployment.flags
-        if spans_cards(Command(tuple(known_flags().split(deployment.argv))), deployment) and not deployment.workload:
+        if spans_cards(Command.parse(deployment.argv), deployment) and not deployment.workload:
             return len(card.members) > 1
         if flags.get("--device") == "none":
             return card.is_cpu

@@ -11,7 +11,6 @@ from tuner.deployments import Deployment
 from tuner.describe import split
 from tuner.describe.command import Command
 from tuner.describe.engine import Engine
-from tuner.describe.flags import known_flags
 from tuner.machine.group import UNREPORTED_MIB
 from tuner.machine.nvml import nvidia_gpus
 from tuner.machine.select import ALL, attached_gpus, engine_names
@@ -25,7 +24,7 @@ _DEVICE_LISTS = ("--device", split.DRAFT_DEVICE)
 
 def wanted_gpu(settings: Settings, deployment: Deployment) -> str | None:
     """--gpu, else the devices that the command chooses, else None for the only one."""
-    command = Command(tuple(known_flags().split(deployment.argv)))
+    command = Command.parse(deployment.argv)
     listed = deployment.env.get(VISIBLE)
     if settings.gpu:
         if command.value("--device") == "none" and settings.gpu.strip().lower() != CPU:

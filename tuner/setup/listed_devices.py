@@ -8,7 +8,6 @@ from tuner.core.records import Card, Device
 from tuner.deployments import Deployment
 from tuner.deployments.secrets import engine_variables
 from tuner.describe.command import Command
-from tuner.describe.flags import known_flags
 from tuner.machine.gpu import Gpu
 from tuner.machine.group import card_of, listed_gpus
 from tuner.machine.launchers.base import Launcher
@@ -93,7 +92,7 @@ def _listing(settings: Settings, deployment: Deployment, card: Card) -> str | No
 
 
 def listing_of(launcher: Launcher, deployment: Deployment) -> str:
-    servers = Command(tuple(known_flags().split(deployment.argv))).all_values("--rpc")
+    servers = Command.parse(deployment.argv).all_values("--rpc")
     env = engine_variables(deployment.env)
     env = {name: value for name, value in env.items() if not acts_as_flag(name) and name != VISIBLE}
     listing = launcher.run([*(word for server in servers for word in ("--rpc", server)), "--list-devices"], env)

@@ -10,7 +10,6 @@ from tuner.deployments import Deployment, read_command
 from tuner.deployments.secrets import engine_variables, masked_value, secret_flags
 from tuner.describe.command import Command
 from tuner.describe.engine import Engine
-from tuner.describe.flags import known_flags
 from tuner.setup.settings import OTHERS, Settings
 
 # What each key is for, and how it might look where it is not set.
@@ -54,7 +53,7 @@ def study_file(settings: Settings) -> str:
 
 def secret_names(server: Deployment) -> list[str]:
     """Any variable that the engine does not read may be one."""
-    command = Command(tuple(known_flags().split(server.argv)))
+    command = Command.parse(server.argv)
     return sorted(secret_flags(command) | (server.env.keys() - engine_variables(server.env).keys()))
 
 

@@ -12,7 +12,6 @@ from tuner.deployments import read_command
 from tuner.deployments.secrets import engine_variables, secret_flags
 from tuner.describe.command import Command
 from tuner.describe.dialect import server_facts
-from tuner.describe.flags import known_flags
 from tuner.machine.launchers.local import device_files
 from tuner.study.result import Result, Row
 
@@ -38,7 +37,7 @@ class Exported:
 
     @cached_property
     def command(self) -> Command:
-        return Command(tuple(known_flags().split(self.argv)))
+        return Command.parse(self.argv)
 
     @property
     def files(self) -> list[str]:
@@ -99,7 +98,7 @@ def of_flags(text: str) -> Exported:
     if not text.strip():
         raise BadInput("--flags is empty.", 'Give flags, as in: --flags "--model model.gguf --ubatch-size 128"')
     server, facts = read_command(text), server_facts()
-    whole = Command(tuple(known_flags().split(server.argv)))
+    whole = Command.parse(server.argv)
     left_out = {flag.name for flag in whole.flags} & facts.launch_only | secret_flags(whole)
     env = engine_variables(server.env)
     return Exported(
