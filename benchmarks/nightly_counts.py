@@ -68,7 +68,7 @@ def record(given: argparse.Namespace, folder: Path) -> dict[str, object]:
             if not counts:
                 raise SystemExit(" ".join([timed.message, *harness.notes]))
             texts.append(counts)
-            launch = harness.store.launches(harness.run_id, purpose=Purpose.COUNT)[-1]
+            launch = harness.store.launches(harness.run.id, purpose=Purpose.COUNT)[-1]
             about["card"] = harness.testbed.card.name
         print(f"{len(counts.rounds)} replies in {launch.total_s:.0f} s: {counts.tokens_per_round:.3f}", flush=True)
         samples = (one for one in launch.samples if one.request_id in counts.rounds)

@@ -8,6 +8,8 @@ from tuner.core.records import Load
 from tuner.deliver.report.document import study_document
 from tuner.deliver.report.summary import headline
 from tuner.store.store import Store
+from tuner.study.conclusion import Conclusion
+from tuner.study.verify import VERIFY
 
 
 def card_for(own_depth, other_depth, *, budget=600, held_out=200, seed=0, launch_noise=0.005, spread=0.15, **settings):
@@ -63,6 +65,8 @@ def test_an_open_verdict_says_so_spends_no_time_on_the_users_own_config_and_a_re
     assert headline(first).startswith("Undecided")
     assert "would settle it" in headline(first)
     assert not first.recommended.proof
+    with Store().running(first.study, VERIFY, first.run.engine, first.run.card, first.run.info) as between:
+        between.conclusion = Conclusion(verdict="unfinished")
     second = study(card_for(7, 4, budget=330, launch_noise=0.06))
     assert second.baseline.figures.launches >= first.baseline.figures.launches + 3
 

@@ -94,7 +94,7 @@ def store_study(store, name="made-up", *, count=40, card=CARD, verdict=Verdict.I
     if verdict == Verdict.UNFINISHED:
         return
     if verdict == Verdict.NOTHING_FITS:
-        store.end_run(run_id, Conclusion(verdict=verdict, reason="No config ran.").model_dump(mode="json"))
+        store.end_run(run_id, Conclusion(verdict=verdict, reason="No config ran."))
         return
     best = replace(BEST, argv=tuple(argv or BEST.argv)) if verdict == Verdict.IMPROVED else OWN
     for round, one in itertools.product(range(3), dict.fromkeys((OWN, best, PLAIN, LONG))):
@@ -109,7 +109,7 @@ def store_study(store, name="made-up", *, count=40, card=CARD, verdict=Verdict.I
         quality={"q4_0": Quality("q4_0", "f16", 16_000, 0.021, 0.94, 0.9, 1.0)},
         notes=["These figures are made up."],
     )
-    store.end_run(run_id, conclusion.model_dump(mode="json"))
+    store.end_run(run_id, conclusion)
 
 
 def store_nights(store, name="made-up"):
@@ -124,4 +124,4 @@ def store_nights(store, name="made-up"):
             findings=[Finding("decode", "Decode is 31% slower.")] if slower else [],
             offer=Offer(argv=config(2).argv, diff=(), speedup=None) if slower else None,
         )
-        store.end_run(run_id, night.model_dump(mode="json"))
+        store.end_run(run_id, night)

@@ -71,6 +71,12 @@ class RunInfo(BaseModel):
         return RunInfo(**{**dict(self), **fields})
 
 
+@dataclass
+class OpenRun:
+    id: int
+    conclusion: BaseModel | None = None  # its type goes by the run's kind
+
+
 @dataclass(frozen=True)
 class Run:
     """Each has its own engine build, machine and budget."""

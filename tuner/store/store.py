@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 
 from tuner.core.errors import BadInput, suggest
 from tuner.core.history import Launch, Purpose, Study, Trial
@@ -14,7 +15,7 @@ from tuner.core.records import Card, Outcome
 from tuner.store.database import Database
 from tuner.store.identity import differences
 from tuner.store.rows import config_of, count_trials, insert_launch, insert_trial, select_launches
-from tuner.store.run import Run, RunInfo
+from tuner.store.run import OpenRun, Run, RunInfo
 from tuner.store.tables import facts, launches, runs, studies, trials
 
 
@@ -83,23 +84,19 @@ class Store:
         with self._transaction() as connection:
             return int(connection.scalar(runs.insert().values(study_id=study.id, **row).returning(runs.c.id)) or 0)
 
-    def end_run(self, run_id: int, conclusion: Mapping[str, Any] | None) -> None:
+    def end_run(self, run_id: int, conclusion: BaseModel | None) -> None:
+        ending = {"conclusion": conclusion and conclusion.model_dump(mode="json"), "ended_at": time.time()}
         with self._transaction() as connection:
-            connection.execute(
-                runs.update().where(runs.c.id == run_id).values(conclusion=conclusion, ended_at=time.time())
-            )
+            connection.execute(runs.update().where(runs.c.id == run_id).values(**ending))
 
     @contextmanager
-    def running(
-        self, study: Study, kind: str, engine: str, card: Card, info: RunInfo
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
-        """A run's id, and its conclusion to fill in. The run is ended however the block is."""
-        run_id = self.begin_run(study, kind, engine, card, info)
-        conclusion: dict[str, Any] = {}
+    def running(self, study: Study, kind: str, engine: str, card: Card, info: RunInfo) -> Iterator[OpenRun]:
+        """The run is ended however the block is, with the conclusion that it has by then."""
+        run = OpenRun(self.begin_run(study, kind, engine, card, info))
         try:
-            yield run_id, conclusion
+            yield run
         finally:
-            self.end_run(run_id, conclusion or None)
+            self.end_run(run.id, run.conclusion)
 
     def runs(self, study: Study) -> list[Run]:
         columns = [column for column in runs.c if column.name != "study_id"]

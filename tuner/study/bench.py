@@ -4,7 +4,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from tuner.core.errors import BadInput
 from tuner.core.paths import at_home
@@ -17,13 +17,13 @@ from tuner.machine.install import named_build
 from tuner.prove.compare import FAIR_ROUNDS, MAX_ROUNDS, MIN_ROUNDS, failure
 from tuner.prove.figures import decode_speedup, figures, paired, prefill_speedup
 from tuner.prove.goal import Launches
-from tuner.prove.proof import Unchecked
+from tuner.prove.proof import Proof, Unchecked
 from tuner.prove.soak import reprocessed_prefix
 from tuner.setup import engines
 from tuner.setup.progress import Consent, Watcher
 from tuner.setup.settings import with_options
 from tuner.setup.setup import Setup
-from tuner.study.conclusion import Conclusion, Verdict
+from tuner.study.conclusion import Checked, Conclusion, Verdict
 from tuner.study.harness import Harness, harnessed, served
 from tuner.study.result import Row, make_row
 from tuner.study.subject import ServerUnderTest
@@ -160,7 +160,8 @@ def _assessed(own: Harness, ours: Launches, other: Harness | None, theirs: Launc
         row = make_row(launches, unproved, against, peers, slos, confirmed=True) if launches else None
         return Measured(side.config, side.testbed.identity, row)
 
-    own.conclusion |= {"findings": list(map(asdict, findings)), "notes": notes}
+    checked = Checked(argv=own.config.id, proof=Proof(tuple(findings)))
+    own.run.conclusion = Conclusion(verdict=Verdict.UNFINISHED, checked=[checked], notes=notes)
     return Assessment(
         own.study.name,
         own.testbed.card,

@@ -17,6 +17,7 @@ from tuner.prove.goal import Goal, Launches
 from tuner.setup.sizing import Prompts
 from tuner.study.conclusion import Conclusion, OpenQuestion
 from tuner.study.finalists import without_spare_context
+from tuner.study.related import SEARCHES
 from tuner.study.search import Search
 
 COUNTING_SHARE = 0.5  # of the time for the confirmation
@@ -104,7 +105,7 @@ class Confirmation:
         runs = [
             run
             for run in search.store.runs(search.study)
-            if run.conclusion and "verdict" in run.conclusion and run.info.baseline_argv == self._own.id
+            if run.kind in SEARCHES and run.conclusion and run.info.baseline_argv == self._own.id
             if build_of(run.engine) == self._own.build and not search.setup.replay  # which has no further replies
         ]
         ids = (*Conclusion.model_validate(runs[-1].conclusion).earlier_runs, runs[-1].id) if runs else ()

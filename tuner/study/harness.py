@@ -44,10 +44,9 @@ class Harness:
         self.server, self.settings, self.config = server, setup.settings, setup.baseline.config
         self.until = testbed.now() + setup.settings.budget
         self.remarks: list[str] = []
-        running = store.running(study, kind, testbed.identity, testbed.card, setup.info)
-        self.run_id, self.conclusion = stack.enter_context(running)
+        self.run = stack.enter_context(store.running(study, kind, testbed.identity, testbed.card, setup.info))
         self.runner = Runner(
-            testbed, logs_folder(study), partial(store.add_launch, self.run_id), setup.workload.warmup[0]
+            testbed, logs_folder(study), partial(store.add_launch, self.run.id), setup.workload.warmup[0]
         )
         self._kind, self._stack = kind, stack
 

@@ -79,12 +79,12 @@ def take_part(
             return concluded()
         started = testbed.now()
         info = setup.info.with_fields(limit_mib=testbed.limit_mib, worker=lease.name, job=job)
-        run_id, conclusion = stack.enter_context(store.running(study, kind, testbed.identity, testbed.card, info))
+        run = stack.enter_context(store.running(study, kind, testbed.identity, testbed.card, info))
         prune_logs()
         history.read(partial(resumable_trials, baseline=setup.baseline, limit_mib=testbed.limit_mib))
-        runner = Runner(testbed, logs_folder(study), partial(store.add_launch, run_id), setup.workload.warmup[0])
+        runner = Runner(testbed, logs_folder(study), partial(store.add_launch, run.id), setup.workload.warmup[0])
         dashboard = stack.enter_context(closing(Dashboard(lease, study.name)))
-        search = Search(setup, runner, store, study, history, run_id, dashboard, watcher, started + settings.budget)
+        search = Search(setup, runner, store, study, history, run.id, dashboard, watcher, started + settings.budget)
         _greet(search, [run for run in store.runs(study) if run.kind == kind])
         search_until = started - at_work_s + SEARCH_SHARE * settings.budget  # a late worker brings no new budget
         while True:
@@ -97,7 +97,7 @@ def take_part(
         if not concluded():
             found = conclude(search, stopped)
             history.confirmer()  # raises if this worker was given up for dead meanwhile
-            conclusion |= found.model_dump(mode="json")
+            run.conclusion = found
             stack.close()  # stores the conclusion before it lets go of the claim
     return concluded()
 

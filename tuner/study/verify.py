@@ -48,7 +48,7 @@ def verify(server: ServerUnderTest, watcher: Watcher, consent: Consent) -> Asses
             quality={kv_type: quality} if quality else {},
             notes=[*harness.notes, *proof.all_notes],
         )
-        harness.conclusion |= conclusion.model_dump(mode="json")
+        harness.run.conclusion = conclusion
         row = make_row([launch], conclusion, None, (), settings.slo, confirmed=True) if launch.counted else None
         own, notes = Measured(config, testbed.identity, row), tuple(conclusion.notes)
         return Assessment(

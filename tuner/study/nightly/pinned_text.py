@@ -68,7 +68,7 @@ def count_on_pinned_text(
         flaw = next((one.flaw for one in launch.samples if one.pinned and one.flaw), "")
         return _left_to_free_replies(harness, flaw or "the budget is too small for it")
     return TextCounts(
-        text_run_id=first.text_run_id if first else harness.run_id,
+        text_run_id=first.text_run_id if first else harness.run.id,
         terms=terms,
         tokens=sum(one.reply.decoded_tokens for one in counted),
         rounds={one.request_id: count_rounds([one]) for one in counted},

@@ -53,10 +53,10 @@ def watch(server: ServerUnderTest, *, accept: bool, search: bool, watcher: Watch
     ) as harness:
         harness.tell(f"Watching {harness.study.name} on {harness.testbed.identity}.")
         night = _measured(harness, accept).having(notes=tuple(harness.notes))
-        harness.conclusion |= night.model_dump(mode="json")  # an interrupted search must not lose the night
+        harness.run.conclusion = night  # an interrupted search must not lose the night
         if search and not harness.setup.lacking:
             night = night.having(offer=_offer(harness), notes=tuple(harness.notes))
-            harness.conclusion |= night.model_dump(mode="json")
+            harness.run.conclusion = night
         return Watched(harness.study.name, harness.testbed.card, night)
 
 
@@ -117,7 +117,7 @@ def _measured(harness: Harness, accept: bool) -> Night:
 
 def _offer(harness: Harness) -> Offer | None:
     left_s = harness.until - harness.testbed.now()
-    timed = [one.total_s for one in harness.store.launches(harness.run_id) if one.purpose == Purpose.CONFIRM]
+    timed = [one.total_s for one in harness.store.launches(harness.run.id) if one.purpose == Purpose.CONFIRM]
     if left_s < MIN_SEARCH_LAUNCHES * statistics.median(timed or [0]):
         harness.remarks.append("No time was left to search for a better config.")
         return None
@@ -134,7 +134,7 @@ def _offer(harness: Harness) -> Offer | None:
 def _blank(harness: Harness) -> Night:
     setup, testbed = harness.setup, harness.testbed
     return Night(
-        run_id=harness.run_id,
+        run_id=harness.run.id,
         started_at=time.time(),
         watched=traffic_digest(setup),
         status=Status.FAILED,
