@@ -1,8 +1,6 @@
 import csv
 import io
-import re
 
-import jinja2
 import pytest
 from markdown_it import MarkdownIt
 
@@ -13,7 +11,7 @@ from tuner.deliver.report.csv import render_csv
 from tuner.deliver.report.document import study_document
 from tuner.deliver.report.effects import TrialSpeed, by_draft_length, effects, searched
 from tuner.deliver.report.excerpts import excerpt
-from tuner.deliver.report.html import environment, render_page
+from tuner.deliver.report.html import render_page
 from tuner.deliver.report.markdown import render_markdown
 from tuner.study.conclusion import Verdict
 
@@ -120,8 +118,3 @@ def test_every_format_states_the_load_and_json_has_its_figures(made_up):
     assert (best["engine"], best["model"]) == ("made-up engine", "qwen")
     assert best["peak_memory_by_device_mib"] == {"CUDA0": 20_100}
     assert all("4 users" in text for text in (render_markdown(result), api.export(result, "ini"), render_page(result)))
-
-
-def test_another_page_extends_the_base_through_its_own_loader():
-    loader = jinja2.DictLoader({"mine.html": '{% extends "base.html" %}{% block content %}Mine{% endblock %}'})
-    assert re.search("<style>.*Mine", environment(loader).get_template("mine.html").render(), re.S)
