@@ -116,6 +116,7 @@ def test_identity_changes_with_the_binary_or_its_libraries(tmp_path, changed, st
         (["./plain"], "chmod \\+x"),
         (["./garbage"], "Cannot start"),
         (["./broken"], "does not start: .*gone"),
+        (["./mac"], "does not start: .*libllama"),
     ],
 )
 def test_a_program_that_cannot_run_is_explained(tmp_path, tuner_home, program, message):
@@ -123,6 +124,7 @@ def test_a_program_that_cannot_run_is_explained(tmp_path, tuner_home, program, m
     shutil.copy(tmp_path / "plain", tmp_path / "garbage")
     (tmp_path / "garbage").chmod(0o755)
     script(tmp_path / "broken", "exec ./gone")
+    script(tmp_path / "mac", "echo 'dyld[1]: Library not loaded: @rpath/libllama.dylib'; exit 134")
     with pytest.raises(CannotRun, match=message):
         ProcessLauncher(program, card=CPU, cwd=tmp_path).run(["--help"])
     assert not list(tuner_home.glob("running/*"))

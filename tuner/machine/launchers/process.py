@@ -24,6 +24,8 @@ from tuner.machine.launchers.process_group import ProcessGroup
 
 _REMEDY = "Give a working llama-server with --binary, or fetch one with 'tuner engine install'."
 _HASH_LIMIT_BYTES = 32 * 2**20  # a CUDA backend is hundreds of MiB; its size and date stand for it
+# A library or the wrapped program is missing, as a shell, Linux's loader, cmd.exe, Windows and macOS say it.
+_NOT_STARTED, _NO_DYLIB = (126, 127, 9009, 0xC0000135), "Library not loaded: "
 _RESCAN_S = 0.5  # finding a group's members reads the whole process table
 
 
@@ -61,8 +63,9 @@ class ProcessLauncher(Launcher):
                 group.end()
             output.seek(0)
             text = output.read().decode(errors="replace")
-        if code in (126, 127):  # from the loader or a shell: a library or the wrapped program is missing
-            raise CannotRun(f"{self._program[-1]} does not start: {text.strip()[-500:]}.", _REMEDY)
+        if code in _NOT_STARTED or _NO_DYLIB in text:
+            said = text.strip()[-500:] or "a library that it needs is missing"
+            raise CannotRun(f"{self._program[-1]} does not start: {said}.", _REMEDY)
         return text
 
     def open(self, path: str) -> BinaryIO:

@@ -93,7 +93,7 @@ class ProcessGroup:
 
     def _in_group(self) -> list[psutil.Process]:
         found = []
-        if self._keeper:
+        if sys.platform != "win32" and self._keeper:
             for pid in psutil.pids():
                 with suppress(OSError, psutil.NoSuchProcess):
                     if pid != self._keeper.pid and os.getpgid(pid) == self._keeper.pid:
@@ -116,7 +116,7 @@ class ProcessGroup:
             raise unwritable(self._record_path, error) from error
 
     def _release(self) -> None:
-        if self._keeper:
+        if sys.platform != "win32" and self._keeper:
             # The keeper has not been waited for, so the group's number cannot have passed to a stranger.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._keeper.pid, signal.SIGKILL)
