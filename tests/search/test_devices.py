@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.simulated import SimulatedTestbed, search, setup_of
 from tuner.core.records import Outcome
+from tuner.search.trials import Trials
 
 SPLITS = {"split": ["own", "layer", "tensor", "each"], "shares": ["balanced", "own"]}
 
@@ -74,3 +75,10 @@ def test_experts_that_two_cards_cannot_hold_leave_both_full():
     config = fit.solve({"placement": "experts", "shares": "free"}, {"context": 8192})
     assert fit.should_fit(config)
     assert fit.estimate(config).device_mib > 0.88 * 20000
+
+
+@pytest.mark.parametrize(("card_mib", "searched"), [(8000, False), (2000, True)])
+def test_whole_layers_of_a_model_with_experts_leave_the_card_only_where_its_experts_are_not_enough(card_mib, searched):
+    setup = setup_of("-ngl 99 -c 8192 -cmoe", model="qwen3.6-35b-a3b-ud-q4_k_m", cards_mib=(card_mib,))
+    space = setup.problem(setup.fit(card_mib), Trials(setup.baseline.config)).space
+    assert ("layers" in space.choices.values["placement"]) == searched

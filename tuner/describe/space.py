@@ -43,6 +43,7 @@ def derive(
     drafter: ModelShape | None,
     *,
     larger_than_card: bool,
+    fits_without_experts: bool = False,
     users: int = 1,
     conversations: bool = False,
     host_mib: float | None = None,
@@ -73,6 +74,8 @@ def derive(
         kept = []
         for written in (one for value in choices.values for one in (base.devices if value == EACH else [value])):
             value = own.get(knob) if written == OWN and knob not in SYMBOLIC else written
+            if (knob, value) == ("placement", "layers") and file.exhaustive and fits_without_experts:
+                continue  # it moves attention to the CPU too, and so is slower than moving experts
             if knob == "speculation":
                 value = base.variant(str(value))
             if knob == "parallel" and written != OWN:
@@ -116,7 +119,7 @@ def _noteworthy(knob: str, value: Value, why: str, file: SpaceFile, base: Baseli
         return []
     if knob == "speculation" and why != NOT_IN_ENGINE and len(chain(value)) > 1:
         return [name for name in chain(value) if any(one.drafter for one in base.active(name))] or [str(value)]
-    return [f"{knob} {value}" if knob == "cache_ram" else str(value)]
+    return [f"{knob} {value}" if knob in ("cache_ram", "threads") else str(value)]
 
 
 def _left_out(file: SpaceFile, base: Baseline) -> dict[str, str]:

@@ -134,7 +134,8 @@ def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1, *, of_
         attention += _expanded_bytes(shape, demand, cells * streams(demand))
     feed_forward = tokens * (mask_bytes + 4 * 3 * (shape.ffn_width + shape.width))
     logits = logit_copies * min(demand.outputs or tokens, tokens)
-    output = 4 * (logits * shape.vocabulary + tokens * 2 * shape.width)
+    rows = tokens if has_layers else min(demand.outputs or tokens, tokens)  # the output alone is sent no others
+    output = 4 * (logits * shape.vocabulary + rows * 2 * shape.width)
     output += tokens * mask_bytes if demand.outputs else 0
     return (max(attention * has_layers, feed_forward * has_layers, output * has_output) + inputs) / _MIB
 

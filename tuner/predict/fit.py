@@ -111,6 +111,11 @@ class Fit:
             whole = self._balanced({**whole.knobs, "split": "layer"})
         return not self._baseline.on_cpu and self.estimate(whole).needed_mib > self.limit_mib
 
+    def fits_without_experts(self, context_tokens: int) -> bool:
+        if self._baseline.on_cpu or not self.model.target.is_moe:
+            return False
+        return self.should_fit(self.solve({"placement": "experts", "shares": BALANCED}, {"context": context_tokens}))
+
     def cannot_fit(self, config: Config) -> str:
         """Why a launch would certainly run out of memory, or nothing."""
         floor_mib = self.estimate(config).floor_mib

@@ -226,6 +226,8 @@ def _doubts(target: ModelShape, demand: Demand, parts: Mapping[str, float]) -> d
                 10 * hidden_mib
             )
     doubts[f"KV cache at {cache}"] = parts["KV cache"] * (0.1 if min(demand.k_bits, demand.v_bits) < 4.5 else 0.005)
+    if demand.device in demand.unmetered:  # the f16 copy of a quantized cache is CUDA's, and may not be this backend's
+        doubts["f16 copy"] = parts["compute"] - _compute_mib(target, replace(demand, k_bits=16, v_bits=16))
     for kind in demand.speculation:  # forks keep spare recurrent states
         doubts[kind] = 20 * driver + parts["recurrent state"]
     if demand.draft:  # and buffers of their own

@@ -142,6 +142,7 @@ class Setup:
             self.target,
             self.drafter,
             larger_than_card=self._spills(fit),
+            fits_without_experts=fit.fits_without_experts(context),
             users=self.load.concurrency or max(int(base.config.knobs["parallel"]), 2),
             conversations=any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task),
             host_mib=psutil.virtual_memory().total / 2**20,
