@@ -28,7 +28,7 @@ def test_list_names_the_built_ins():
 
 def test_import_writes_a_workload_without_keys_and_reports_its_lengths(log, tmp_path):
     output = tmp_path / "mine.jsonl"
-    assert "most 100" in tuner("import", log, "-o", output).stderr
+    assert "max 100" in tuner("import", log, "-o", output).stderr
     written = [json.loads(line) for line in output.read_text(encoding="utf-8").splitlines()]
     assert written == [BODY, {"messages": [{"role": "user", "content": "x" * 300}], "max_tokens": 256}]
     assert [json.loads(line) for line in tuner("import", log).stdout.splitlines()] == written

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from tests.support.scripted import ScriptedGpu, lab_for
+from tests.support.scripted import ScriptedGpu, runner_for
 from tuner.core.history import Purpose
 from tuner.core.records import Load, PinnedText, Request
 from tuner.describe.workloads import prose
@@ -30,7 +30,7 @@ class LenientClock(Clock):
 def launch(engine_v1, toys, tmp_path):
     def run(flags="", work=lambda session: session.ask(ASKING), *, binary=engine_v1, model="toy.gguf", **options):
         argv = ["-m", toys / model, *FLAGS.split(), *flags.split()]
-        runner, base = lab_for(binary, argv, tmp_path, clock=LenientClock(), **options)
+        runner, base = runner_for(binary, argv, tmp_path, clock=LenientClock(), **options)
         return runner.measure(base.config, Purpose.SEARCH, work)
 
     return run

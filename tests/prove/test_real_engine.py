@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.scripted import lab_for
+from tests.support.scripted import runner_for
 from tuner.core.history import Purpose
 from tuner.core.records import Load, Request
 from tuner.describe.workloads import prose
@@ -29,7 +29,7 @@ NGRAM = "--spec-type ngram-mod --spec-ngram-mod-n-match 4 --spec-ngram-mod-n-min
 @pytest.fixture
 def lab_with(engine_v1, tmp_path):
     def make(model, flags, binary=engine_v1, **options):
-        return lab_for(binary, ["-m", model, "-t", "1", "--fit", "off", *shlex.split(flags)], tmp_path, **options)
+        return runner_for(binary, ["-m", model, "-t", "1", "--fit", "off", *shlex.split(flags)], tmp_path, **options)
 
     return make
 

@@ -58,10 +58,10 @@ class ScriptedEngine:
     def command(self, flags=""):
         return f"{shlex.join([str(self.binary), '-m', str(self.model)])} {flags}"
 
-    def runner(self, flags="", *, on_cpu=False, **rig_options):
+    def runner(self, flags="", *, on_cpu=False, **options):
         argv = shlex.split(self.command(flags))[1:]
-        return lab_for(
-            self.binary, argv, self.folder, HostGpu() if on_cpu else self.gpu, clock=self.clock, **rig_options
+        return runner_for(
+            self.binary, argv, self.folder, HostGpu() if on_cpu else self.gpu, clock=self.clock, **options
         )
 
 
@@ -98,7 +98,7 @@ class ScriptedMachine(Machine):
         return nullcontext()
 
 
-class KeepingLab(Runner):
+class KeepingRunner(Runner):
     """Keeps its launches in a list."""
 
     def __init__(self, testbed, logs):
@@ -106,13 +106,13 @@ class KeepingLab(Runner):
         super().__init__(testbed, logs, self.launches.append, (replace(warmup()[0][0], max_tokens=8),))
 
 
-def lab_for(binary, argv, folder, gpu=None, **rig_options):
+def runner_for(binary, argv, folder, gpu=None, **options):
     """A Runner and a Baseline for any engine, real or scripted."""
     gpu = gpu or HostGpu()
     engine = _probe(binary)
-    testbed = LiveTestbed(ProcessLauncher([str(binary)], card=gpu.card), gpu, engine, **rig_options)
+    testbed = LiveTestbed(ProcessLauncher([str(binary)], card=gpu.card), gpu, engine, **options)
     base = Baseline(engine, engine.split([str(word) for word in argv]), scripted_server.LAYERS, on_cpu=gpu.card.is_cpu)
-    return KeepingLab(testbed, folder / "logs"), base
+    return KeepingRunner(testbed, folder / "logs"), base
 
 
 @cache

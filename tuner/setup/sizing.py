@@ -82,7 +82,7 @@ class Prompts:
     ) -> None:
         """Comparisons also serve a few tasks under `other_load`. With `once`, no prompt is asked twice."""
         self._other_load = other_load
-        self._once = once
+        self.once = once
         self.sizing = sizing
         self.workload = workload
         self._seed = seed
@@ -102,7 +102,7 @@ class Prompts:
     def tasks_per_round(self) -> int:
         mix = self.workload.mix
         spread = max(len(self.workload.confirm) // mix // FEWEST_ROUNDS, 1) * mix
-        return min(self.sizing.tasks, spread) if self._once else self.sizing.tasks
+        return min(self.sizing.tasks, spread) if self.once else self.sizing.tasks
 
     @property
     def other_load_tasks(self) -> int:
@@ -111,7 +111,7 @@ class Prompts:
 
     def traffic(self, round: int, count: int, seed: int) -> dict[Load, list[Task]]:
         """A round's tasks under each load. The other load's come from the far end of the prompts."""
-        if self._once and (round + 1) * count > max(len(self.workload.confirm), count):
+        if self.once and (round + 1) * count > max(len(self.workload.confirm), count):
             return {}
         traffic = {self.load: self.confirm(round, count, seed)}
         if other := self._other_load:

@@ -106,7 +106,7 @@ class Confirmation:
             run
             for run in search.store.runs(search.study)
             if run.kind in SEARCHES and run.conclusion and run.info.baseline_argv == self._own.id
-            if build_of(run.engine) == self._own.build and not search.setup.replay  # which has no further replies
+            if build_of(run.engine) == self._own.build and not self._prompts.once  # which leaves none for more rounds
         ]
         ids = (*Conclusion.model_validate(runs[-1].conclusion).earlier_runs, runs[-1].id) if runs else ()
         return ids, [launch for run_id in ids for launch in search.store.launches(run_id, traces=True)]
