@@ -1,6 +1,6 @@
 """Replies whose speed must not be counted."""
 
-import unicodedata
+import re
 
 from tuner.core.records import Reply, Request
 
@@ -9,6 +9,7 @@ WINDOW = 16
 MIN_DISTINCT_SHARE = 0.3
 MIN_JUDGED_CHARACTERS = 48
 MAX_UNREADABLE_SHARE = 0.1
+_UNREADABLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\ufffd]")  # white space is none of them
 # The client also waits for the network and for its own turn on a core.
 CLOCK_SHARE = 0.7
 CLOCK_SLACK_S = 0.3
@@ -32,8 +33,7 @@ def flaw(request: Request, reply: Reply, slack_s: float = CLOCK_SLACK_S) -> str:
 
 def is_garbage(text: str) -> bool:
     """Control and replacement characters. Joiners, as in Persian and in emoji, are text."""
-    unreadable = sum(c == "\ufffd" or (unicodedata.category(c) == "Cc" and not c.isspace()) for c in text)
-    return unreadable > MAX_UNREADABLE_SHARE * len(text)
+    return len(_UNREADABLE.findall(text)) > MAX_UNREADABLE_SHARE * len(text)
 
 
 def is_looping(text: str) -> bool:

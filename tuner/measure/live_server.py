@@ -74,9 +74,7 @@ class LiveServer(Server):
             if request.kind == BALLAST:
                 ballast.append(sample(reply))
                 return True
-            served = sample(reply)
-            stretch = _stretch([*serving.samples, *ballast, served], load)
-            serving.add(request, replace(served, stretch=stretch), self.client.clock.slack_s)
+            serving.add(request, sample(reply), self.client.clock.slack_s)
             check_carried(load, serving.samples, self.startup.slots)
             return True
 

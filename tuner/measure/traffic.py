@@ -104,7 +104,7 @@ def arrivals(tasks: Sequence[Task], load: Load) -> list[list[float]]:
 
 def check_carried(load: Load, samples: Sequence[Sample], slots: int) -> None:
     """Raises once requests are seen to arrive faster than all slots together finish them."""
-    seconds = [sample.reply.service_s for sample in samples if sample.timed]
+    seconds = [sample.reply.service_s for sample in samples if sample.timed] if load.request_rate else []
     if load.request_rate and len(seconds) >= max(MIN_REPLIES_TO_JUDGE_A_RATE, slots):
         mean_s = statistics.fmean(seconds)
         least_s = mean_s - 2 * statistics.stdev(seconds) / len(seconds) ** 0.5

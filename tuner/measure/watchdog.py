@@ -71,10 +71,10 @@ class Watchdog(Observer):
         return self._running.pids()
 
     def energy_j(self) -> float | None:
-        return self._gpu.read().energy_j
+        return None if self._gpu.card.is_cpu else self._gpu.read().energy_j
 
     def disturbance(self) -> str:
-        return self._conditions.disturbance(self._gpu.read(), self._running.pids)
+        return "" if self._gpu.card.is_cpu else self._conditions.disturbance(self._gpu.read(), self._running.pids)
 
     def explain(self, symptom: str, *, may_be_dying: bool = False) -> Exception:
         deadline = time.monotonic() + EXIT_WAIT_S * may_be_dying
