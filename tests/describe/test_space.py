@@ -17,9 +17,9 @@ PLAIN, MTP, DFLASH, MOE = (
 )
 
 
-def space(dialect, target, drafter=None, name="default", *, large=False, **traffic):
+def space(dialect, target, drafter=None, name="default", *, large=False, flags="", **traffic):
     engine = Engine.assumed(dialects()[dialect])
-    base = Baseline(engine, engine.split(["-ub", "96"]), target.layers)
+    base = Baseline(engine, engine.split(["-ub", "96", *flags.split()]), target.layers)
     return derive(load_space(str(name)), base, target, drafter, larger_than_card=large, **traffic)
 
 
@@ -61,6 +61,8 @@ def test_slots_and_the_prompt_cache_are_searched_only_for_traffic_that_depends_o
     assert space("llama.cpp-v1", MTP, users=6).values["parallel"] == (1, 2, 4, 6)
     agents = space("llama.cpp-v1", MTP, conversations=True, host_mib=32768).values
     assert (agents["cache_ram"], agents["checkpoint_step"]) == ((2048, 8192, 16384), (256, 2048, 8192))
+    too_large = space("llama.cpp-v1", MTP, flags="--cache-ram 65536", conversations=True, host_mib=24000)
+    assert too_large.values["cache_ram"] == (2048, 8192, 65536)  # the last is the user's own
     dense = MTP.model_copy(update={"state_mib": (0,)})
     assert "checkpoints" not in space("llama.cpp-v1", dense, conversations=True).values
 

@@ -19,7 +19,7 @@ from tuner.describe.split import MODES
 
 NOT_IN_ENGINE = "not in this engine"
 UNDESCRIBED = "no engine file describes it"
-ON_REQUEST = "list them under a space's flags to search them"
+ON_REQUEST = "list it under a space's flags to search it"
 PROMPT_CACHE_SHARE = 0.5  # of the host's memory, which the server does not have to itself
 SYMBOLIC = frozenset({"context", "placement"})  # their `own` is known only once the user's command has run
 
@@ -213,9 +213,10 @@ def obstacle(
             return NOT_IN_ENGINE
         return next(filter(None, (_type_obstacle(name, engine, target, drafter) for name in types)), "")
     if knob == "cache_ram":
+        own_mib = int(base.config.knobs.get(knob, 0))
         most_mib = max(
             PROMPT_CACHE_SHARE * (host_mib or 0),
-            int(base.config.knobs.get(knob, 0)),
+            own_mib if not host_mib or own_mib <= host_mib else 0,
             int(engine.default("--cache-ram") or 0) * (not host_mib),
         )
         return "" if 0 <= int(value) <= most_mib else "a prompt cache that the host's memory may not hold"
