@@ -55,6 +55,7 @@ def test_a_running_server_is_measured_under_load_and_left_running(running, tmp_p
     assert (done.exit_code, document["load"], config["replies"]) == (0, {"concurrency": 2, "request_rate": None}, 8)
     assert config["output_tokens_per_s"]["value"] > 0 < config["ttft_ms"]["p50"] <= config["ttft_ms"]["p90"]
     assert (missed.exit_code != 0, "misses e2el:p50<0.001ms" in missed.stdout) == (True, True)
+    assert "Decode t/s" in missed.stdout and "Peak MiB" not in missed.stdout
     assert "Add --concurrency" in " ".join(missed.stdout.split())
     assert KEY not in done.output + missed.output
     assert httpx.get(f"{running.url}/health", trust_env=False).is_success

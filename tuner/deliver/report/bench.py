@@ -7,10 +7,13 @@ from typing import Any
 from tuner.core.records import ONE_USER
 from tuner.deliver.report import wording
 from tuner.deliver.report.document import config_document, traffic_document
-from tuner.deliver.report.terminal import print_lines, print_table
+from tuner.deliver.report.terminal import print_lines, print_table, print_wrapped
+from tuner.measure.attached import UNKNOWN
 from tuner.prove.figures import Figures
 from tuner.study.bench import Assessment, Measured
 from tuner.study.result import Row
+
+NOTHING_KNOWN = {"", "0", UNKNOWN}  # a column of these is left out
 
 
 def assessment_document(assessment: Assessment) -> dict[str, Any]:
@@ -81,13 +84,15 @@ def _print_figures(assessment: Assessment) -> None:
         print_lines(f"  on {side.engine}")
     print_lines(*assessment.notes, "")
     if rows := [(name, *wording.cells(side.row, own.config.knobs)) for name, side in sides if side.row]:
-        print_table(("", *wording.COLUMNS[1:]), rows)
-        print_lines(f"Intervals are 95%. {wording.ACCEPTED}", "", style="dim")
+        columns = zip(("", *wording.COLUMNS[1:]), *rows, strict=True)
+        titles, *cells = zip(*(column for column in columns if set(column[1:]) - NOTHING_KNOWN), strict=True)
+        print_table(titles, cells)
+        print_wrapped("Intervals are 95%." + f" {wording.ACCEPTED}" * ("Accepted" in titles), "", style="dim")
     for name, side in sides:
         if side.row:
-            print_lines(f"{name + ': ' if name else ''}{_service(side.row.figures)}")
+            print_wrapped(f"{name + ': ' if name else ''}{_service(side.row.figures)}")
     if own.row:
-        print_lines(*wording.particulars(own.row))
+        print_wrapped(*wording.particulars(own.row))
 
 
 def _service(figures: Figures) -> str:
