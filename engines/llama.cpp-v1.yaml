@@ -6,6 +6,7 @@ bare_drafter: none  # a plain draft model loads and idles
 detected_types: [dflash, mtp]
 counts_correction: false
 rolls_back_in_chains: true
+rollback_slots: 2  # with more, a new prompt can displace a slot's states, and its next rejected draft aborts the server
 spare_state: false
 logits: drafts
 head_cache_type: drafter

@@ -210,3 +210,20 @@ def test_a_second_tuner_launches_nothing_on_a_card_that_a_study_holds(engine, sh
     with pytest.raises(KeyboardInterrupt):
         api.optimize(settings, watcher=start_the_second)
     assert api.results(second.storage) == []
+
+
+def test_an_object_that_a_stop_leaves_half_built_prints_no_traceback():
+    program = """
+import signal
+from tuner.cli.stopping import stoppable
+class Loop:
+    def __init__(self):
+        signal.raise_signal(signal.SIGTERM)
+        self.is_closed = False
+    def __del__(self):
+        self.is_closed
+with stoppable():
+    Loop()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")

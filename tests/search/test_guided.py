@@ -7,6 +7,7 @@ from tests.conftest import PACE_DRAFT_MS, PACE_MS
 from tests.support.simulated import SimulatedTestbed, search, setup_of, shape, study
 from tuner import api
 from tuner.core.records import Load
+from tuner.describe.dialect import find_dialect
 
 DEEP_MTP = "-ngl 99 -c 32768 --spec-type draft-mtp --spec-draft-n-max 16"
 DEPTHS = {"speculation": ["none", "mtp"], "draft_max": [1, 2, 3, 4, 6, 8, 12, 16]}
@@ -59,6 +60,22 @@ def test_a_load_that_varies_gets_nothing_that_is_slower_for_a_lone_user():
     assert testbed.true_seconds(result.recommended.config.knobs) < 1.03 * testbed.true_seconds(own.config.knobs)
     assert result.reason.startswith("For a lone user, no speculation ran at only 0.8")
     assert result.reason.endswith("give --concurrency 16.")
+
+
+@pytest.mark.parametrize("sampler", ["guided", "random"])
+def test_a_hybrid_never_drafts_on_more_slots_than_the_engine_can_roll_back(sampler):
+    limit, knobs = find_dialect("llama.cpp-v1").rollback_slots, DEPTHS | {"parallel": [1, 2, 4]}
+    setup = setup_of(
+        "-ngl 99 -np 4 -c 16384", knobs=knobs, load=Load(4), rollback_slots=limit, sampler=sampler, trials=6
+    )
+    testbed = SimulatedTestbed(setup, acceptance=lambda _: 0.95, limit_mib=80000)
+    result = study(testbed)
+    assert max(one.knobs["parallel"] for one in testbed.launched if one.knobs["speculation"] == "mtp") == 2
+    assert [note for note in result.notes if "can abort when over 2 slots" in note]
+
+
+def test_no_launch_goes_to_a_chain_where_the_text_has_nothing_to_copy():
+    assert not [name for name in tried(search(SimulatedTestbed(setup_of(DEEP_MTP))), "speculation") if "+" in name]
 
 
 def test_a_heavy_draft_model_is_tried_no_deeper_than_its_weights_can_pay():

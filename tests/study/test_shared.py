@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 
@@ -67,6 +68,7 @@ def test_another_build_does_not_join_a_running_study(store):
     search(testbed)
     with Lease(store.database, replace(testbed.card, uuid="GPU-2")) as lease:
         terms = {"command or model path": list(testbed.setup.baseline.config.argv), "--min-context": None}
+        terms["choice of files and builds"] = []
         History(store, store.study(), lease, "engine (other)").join(terms, alone_here=False)
         with pytest.raises(CannotRun, match="another build of the engine"):
             search(machine(2))
@@ -126,7 +128,9 @@ def work_until(store, ending, on_message=lambda _: None, machine=None):
 
 def test_a_cancel_that_comes_as_a_trial_is_announced_keeps_the_trial_and_the_worker(fleet, store):
     Queue(store.database).add("chat", str(fleet.study), None, {})
-    work_until(store, "Stopped job", lambda message: message.startswith("Trial 2") and signal.raise_signal(_WITHDRAW))
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        work_until(store, "Stopped job", lambda said: said.startswith("Trial 2") and signal.raise_signal(_WITHDRAW))
+        assert bystander.poll() is None
     own, drafted = store.trials(store.study())
     assert (drafted.outcome, len(drafted.launch.counted)) == ("ok", len(own.launch.counted))
 

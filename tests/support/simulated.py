@@ -58,9 +58,11 @@ def setup_of(
     load=ONE_USER,
     held_out=200,
     cards_mib=(24000,),
+    rollback_slots=None,
     **settings,
 ):
-    engine, target, drafter = Engine.assumed(find_dialect(dialect)), shape(model), drafter
+    engine = Engine.assumed(find_dialect(dialect).model_copy(update={"rollback_slots": rollback_slots}))
+    target = shape(model)
     drafter = shape(drafter) if isinstance(drafter, str) else drafter
     command = engine.split(f"-m model.gguf -np 1 --fit off -fa on {flags}".split())
     shapes = {"target_shape": target, "drafter_shape": drafter}

@@ -35,11 +35,14 @@ def stoppable() -> Iterator[None]:
         raise _Stop
 
     def retry(lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception that is raised within a finaliser, and the study would run on."""
-        if _stopping.is_set() and lost.exc_type is _Stop:
-            signal_main_soon(signal.SIGTERM)
-        else:
+        """Python drops an exception that is raised within a finaliser, and the study would run on.
+
+        The finaliser of an object that the stop left half built fails too, which is nothing to report.
+        """
+        if not _stopping.is_set():
             sys.__unraisablehook__(lost)
+        elif lost.exc_type is _Stop:
+            signal_main_soon(signal.SIGTERM)
 
     # nohup and a shell's background jobs ignore the terminal's signals on purpose.
     heeded = [signal.SIGTERM, *(number for number in _OF_TERMINAL if signal.getsignal(number) != signal.SIG_IGN)]
@@ -50,6 +53,7 @@ def stoppable() -> Iterator[None]:
         with as_interruption():
             yield
     except KeyboardInterrupt:
+        sys.unraisablehook = lambda _: None  # the traceback keeps such objects until the program ends
         sys.exit(INTERRUPTED)
     finally:
         _stopping.clear()

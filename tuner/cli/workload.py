@@ -16,7 +16,7 @@ from tuner.core.paths import at_home
 from tuner.core.signals import on_signal
 from tuner.core.text import inert
 
-app = typer.Typer(help="List, show, import and record the prompts that configs are measured on.", no_args_is_help=True)
+app = typer.Typer(help="List, show, import and record prompts to measure on.", no_args_is_help=True)
 
 PREVIEW_TASKS = 20
 PREVIEW_CHARACTERS = 80

@@ -92,6 +92,11 @@ class PerformanceModel:
         costs_ms *= self._round_time.factor(self._terms(knobs, self._launches[0][0]))
         return [float(passes.expected_counts([one], drafter, slots) @ costs_ms) if one.passes else 0 for one in works]
 
+    def copied_share(self, knobs: Knobs) -> float:
+        """Of all text so far, what this n-gram config would guess. Without text to replay, it may be all."""
+        tallies = self._sources(self.speculation(knobs), 1).values()
+        return sum(one.accepted for one in tallies) / sum(one.tokens for one in tallies) if tallies else 1
+
     def speculation(self, knobs: Knobs) -> Speculation:
         key = ("speculation", frozenset(knobs.items()))
         if key not in self._known:

@@ -32,6 +32,7 @@ CHANGE_COST = 0.003  # for each knob that differs from the user's, so that a tie
 FRONT_SHARE = 1 / 4  # of the trials, while gains are still expected
 NEW_CONTEXT = 1.3  # the largest context moves by less with the depth of the draft
 MAX_CACHE_TYPES = 3
+MIN_COPIED_SHARE = 0.01
 GIVING_WAY = ("kv_type", "placement", "split", "context", "shares", "ubatch")  # for a config to fit, the last one first
 
 
@@ -87,6 +88,8 @@ class Guided:
         frame = {knob: likeliest.point[knob] for knob in shared}
         pools: dict[Value, list[Candidate]] = {}
         for name in sorted(active, key=lambda name: len(chain(name))):
+            if name != start["speculation"] and any(_copies_nothing(problem, pools, part) for part in chain(name)):
+                continue
             parts = {knob: it for part in chain(name) if part in pools for knob, it in pools[part][0].point.items()}
             launched = [one.config.knobs for one in problem.ranked if one.config.knobs["speculation"] == name]
             shared_now = {"context": home["context"]} | frame
@@ -127,6 +130,13 @@ class Guided:
         return pool
 
 
+def _copies_nothing(problem: Problem, pools: dict[Value, list[Candidate]], name: str) -> bool:
+    """An n-gram type that finds nothing in the text. Its chains would be launched for their greater doubt alone."""
+    configs = [one.config for one in pools.get(name, ())[:KEPT_POINTS]]
+    is_ngram = configs and not problem.model.drafter_of(configs[0].knobs)
+    return bool(is_ngram) and max(problem.model.copied_share(one.knobs) for one in configs) < MIN_COPIED_SHARE
+
+
 def _promise(candidate: Candidate) -> float:
     return candidate.gain + OPTIMISM * candidate.doubt - 10 * (not candidate.fits)
 
@@ -134,6 +144,13 @@ def _promise(candidate: Candidate) -> float:
 def _candidate(problem: Problem, goal: Goal, point: Point, giving_way: Sequence[str] = GIVING_WAY) -> Candidate:
     """At the nearest point that meets the goal and should fit, if there is one."""
     space = problem.space
+    if "parallel" in point and problem.may_abort(space.config(point)):
+        safe = (
+            it
+            for it in space.by_distance("parallel", point["parallel"])
+            if int(it) <= space.safe_slots(point["speculation"])
+        )
+        point = point | {"parallel": next(safe, point["parallel"])}
 
     def choices(knob: str) -> list[Value]:
         values = space.by_distance(knob, point[knob])

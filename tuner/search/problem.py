@@ -1,5 +1,6 @@
 """All that a decision of the search depends on. It follows from the trials, so a resumed study goes on where it was."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,8 +54,15 @@ class Problem:
             knob: value for knob, value in self.trials.own.knobs.items() if knob != "context"
         }
 
+    def may_abort(self, config: Config) -> bool:
+        """At the goal's load. It takes some hundred requests on average, so no trial or soak can clear a config."""
+        busy = min(int(config.knobs.get("parallel", 1)), self.goal.load.concurrency or math.inf)
+        return busy > self.space.of(config).safe_slots(config.knobs["speculation"])
+
     def should_run(self, config: Config) -> bool:
         """By its trial, or else by the memory model."""
+        if self.may_abort(config):
+            return False
         if trial := self.trials.find(config):
             return trial.outcome != Outcome.OUT_OF_MEMORY
         return self.space.can_launch(config) and self.space.of(config).fit.should_fit(config)
@@ -62,5 +70,5 @@ class Problem:
     def is_worth_a_launch(self, config: Config) -> bool:
         """Also where the memory model is in doubt, since a launch then decides."""
         fit = self.space.of(config).fit
-        is_open = self.trials.is_new(config) and self.space.can_launch(config)
+        is_open = self.trials.is_new(config) and self.space.can_launch(config) and not self.may_abort(config)
         return is_open and not fit.is_hopeless(config) and not fit.cannot_fit(config)

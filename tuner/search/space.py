@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 from tuner.core.records import Config, ConfigKey, Knobs, Task, Value, choice_of
 from tuner.describe import placement
-from tuner.describe.knobs import Baseline
+from tuner.describe.knobs import Baseline, chain
 from tuner.describe.space import Space
 from tuner.describe.space_file import LARGEST, OWN
 from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.fit import Fit
+from tuner.predict.speculation import rolls_back
 
 Point = dict[str, Value]
 """Knobs as the space writes them, with `own` and `largest`."""
@@ -49,6 +50,12 @@ class SearchSpace:
         own = self.baseline.config
         return own if own.knobs["speculation"] == "none" else self.config({"speculation": "none"})
 
+    def safe_slots(self, speculation: Value) -> float:
+        """How many can be busy at once under it, before a known fault of the engine may abort the server."""
+        shape, engine = self.baseline.target_shape, self.baseline.engine
+        is_exposed = shape and shape.is_recurrent and rolls_back(chain(speculation), engine, shape.architecture)
+        return (engine.dialect.rollback_slots if is_exposed else None) or math.inf
+
     def on_many_slots(self, config: Config, tasks: Sequence[Task]) -> Config | None:
         """The same speculation on as many slots as fit, each with room for the longest of these tasks.
 
@@ -60,9 +67,8 @@ class SearchSpace:
             len(json.dumps([it[-1].messages, it[-1].fields])) / CHARACTERS_PER_TOKEN + it[-1].max_tokens for it in tasks
         )
         context = min(CONTEXT_STEP * (int(tokens) // CONTEXT_STEP + 2), self.context_tokens)
-        wide = (
-            {**config.knobs, "parallel": slots, "kv_unified": is_shared, "context": context} for slots in COUNTING_SLOTS
-        )
+        counts = (slots for slots in COUNTING_SLOTS if slots <= self.of(config).safe_slots(config.knobs["speculation"]))
+        wide = ({**config.knobs, "parallel": slots, "kv_unified": is_shared, "context": context} for slots in counts)
         configs, fit = map(self.baseline.render, wide), self.of(config).fit
         return next((one for one in configs if self.can_launch(one) and fit.should_fit(one)), None)
 

@@ -20,6 +20,7 @@ from tuner.deliver.report.excerpts import shareable
 from tuner.deployments import Deployment
 from tuner.describe.dialect import dialects
 from tuner.describe.flags import known_flags
+from tuner.machine.launchers.local import family
 from tuner.machine.select import engine_names, hold, select_gpu
 from tuner.search.samplers import find_sampler
 from tuner.service.cards import is_meant_for
@@ -97,11 +98,12 @@ class Worker:
         with lease.holding_card() as has_card:
             if not has_card or not self._queue.take(job, lease):
                 return False
+            bystanders = _children()
             try:
                 with _withdrawn_when(lambda: lease.is_overdue or not self._is_open(job)):
                     self._work(job, lease)
             except _Withdrawn:
-                _kill_children()
+                _kill(_children() - bystanders)
                 self._say(f"Stopped job {job.id}.")
             except (LeaseLost, StorageUnusable):
                 raise
@@ -193,13 +195,17 @@ def _is_attached(wanted: str, card: Card) -> bool:
         return False
 
 
-def _kill_children() -> None:
+def _children() -> set[psutil.Process]:
+    return set(psutil.Process().children())
+
+
+def _kill(children: set[psutil.Process]) -> None:
     """A cancel that came just as a server was being started or stopped has left it running."""
-    children = psutil.Process().children(recursive=True)
-    for child in children:
+    doomed = [process for child in children for process in family(child)]
+    for process in doomed:
         with suppress(psutil.NoSuchProcess):
-            child.kill()
-    psutil.wait_procs(children, timeout=KILL_WAIT_S)
+            process.kill()
+    psutil.wait_procs(doomed, timeout=KILL_WAIT_S)
 
 
 def _is_in_use(card: Card) -> bool:

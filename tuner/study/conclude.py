@@ -1,5 +1,6 @@
 """From a finished search to a verdict: confirm the finalists, prove the winner, and weigh the cache types."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from tuner.prove.proof import Check, Proof
 from tuner.prove.quality import kv_quality
 from tuner.prove.soak import SOAK_TASKS, reprocessed_prefix
 from tuner.search.choices import left_out
+from tuner.search.problem import Problem
 from tuner.setup.budget import concluding_seconds
 from tuner.setup.sizing import Prompts
 from tuner.study.conclusion import Checked, Conclusion, SteppedDown, Verdict
@@ -47,8 +49,18 @@ def conclude(search: Search, stopped: str) -> Conclusion:
         notes.append(f"Your own command failed ({own.outcome}). {own.message}")
     elif own and own.launch and (again := reprocessed_prefix(own.launch.samples)):
         notes.append(f"Your own command: {again}")
-    conclusion.notes[:0] = notes + search.runner.notes()
+    conclusion.notes[:0] = [*notes, *_abort_notes(search.problem()), *search.runner.notes()]
     return conclusion
+
+
+def _abort_notes(problem: Problem) -> list[str]:
+    space, own = problem.space, problem.trials.own
+    slots = min(map(space.safe_slots, [own.knobs["speculation"], *space.choices.active]))
+    if (problem.goal.load.concurrency or math.inf) <= slots:
+        return []
+    fault = f"this engine can abort when over {slots} slots of a hybrid model use MTP, DFlash or the like at once"
+    remedy = [f"Your own command: {fault}. If it does, give it -np {slots}."] * problem.may_abort(own)
+    return [f"The search kept clear of a known fault: {fault}.", *remedy]
 
 
 class _Verdict:

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from tuner.core.history import Launch
 from tuner.core.records import Config, Outcome
+from tuner.describe.knobs import chain
 from tuner.prove.figures import rereading
 from tuner.prove.goal import LOG_MIN_GAIN, WORTHWHILE_GAIN, Goal
 from tuner.search.choices import on_other_models, without_needless_build
 from tuner.search.problem import Problem
 
 NEEDLESS = 0.007  # a change that is predicted to gain less is not worth a line in the user's command
+UNEXPLAINED = 0.1  # where a launch was this much quicker than predicted, the model cannot say which change did it
 BYSTANDERS_SHARE = 0.1  # of the prompt cache's gain, which the model credits to a knob that changed along with it
 FOR_THE_GOAL = ("speculation", "context", "kv_type", "placement")
 
@@ -25,7 +27,7 @@ def finalists(problem: Problem, goal: Goal) -> dict[Config, Launch]:
     ]
     promising.sort(key=lambda launch: not goal.feasible([launch]))
     plain = trials.find(problem.space.without_speculation)
-    contenders = [(_contender(problem, one), one) for one in promising]
+    contenders = [(without_spare_context(problem, _plainest(problem, one)), one) for one in promising]
     contenders = [pair for pair in contenders if not must_beat or trials.find(pair[0]) is not trials.find(trials.own)]
     ordered = [
         *([(baseline.config, baseline)] if baseline else []),
@@ -51,35 +53,31 @@ def without_spare_context(problem: Problem, config: Config) -> Config:
     return smaller if problem.space.can_launch(smaller) else config
 
 
-def _contender(problem: Problem, launch: Launch) -> Config:
-    """Where only its drafts set it apart, it keeps them: the model knows those from too little text to settle it."""
-    trials, config = problem.trials, without_spare_context(problem, _plainest(problem, launch))
-    if trials.find(config) is trials.find(trials.own):
-        return without_spare_context(problem, _plainest(problem, launch, keeps_drafts=True))
-    return config
+def _plainest(problem: Problem, launch: Launch) -> Config:
+    """Without the changes that the search made in passing, and without a type of speculation that adds nothing.
 
-
-def _plainest(problem: Problem, launch: Launch, *, keeps_drafts: bool = False) -> Config:
-    """Without the changes that the search made in passing. A drafter that drafted nothing only takes memory."""
+    How a type drafts stays as it was launched: the model knows that from too little text to overrule a measurement.
+    """
     config, space = without_needless_build(problem, launch.config), problem.space
-    usual = space.of(config).config({"speculation": config.knobs["speculation"]}).knobs
-    undone = {} if problem.goal.slos else {knob: it for knob, it in usual.items() if knob not in FOR_THE_GOAL}
-    if not any(one.reply.drafted for one in launch.samples):
-        undone["speculation"] = "none"
     saved = _reading_saved(launch, problem.trials.baseline)
     smooth = replace(problem, model=replace(problem.model, heeds_misses=False))  # without the launch's own luck
-    for knob, value in undone.items():
+    if problem.predict(launch.config).gain - smooth.predict(launch.config).gain > UNEXPLAINED + saved:
+        return config
+    usual = {} if problem.goal.slos else space.of(config).config({"speculation": config.knobs["speculation"]}).knobs
+    affects = {knob: space.baseline.engine.knob(knob).affects for knob in usual if knob not in FOR_THE_GOAL}
+    undone = [(knob, usual[knob]) for knob in affects if "drafts" not in affects[knob]]
+    types = chain(config.knobs["speculation"])
+    undone += [("speculation", types[-1])] if len(types) > 1 and types[-1] in space.choices.active else []
+    undone += [] if any(one.reply.drafted for one in launch.samples) else [("speculation", "none")]
+    for knob, value in undone:
         if config.knobs.get(knob, value) != value:
             plainer = space.baseline.render({**config.knobs, knob: value})
             loss = smooth.predict(config).gain - smooth.predict(plainer).gain
-            affects = () if knob == "speculation" else space.baseline.engine.knob(knob).affects
-            if keeps_drafts and "drafts" in affects:
-                continue
-            if "cache" in affects and knob not in ("parallel", "kv_unified"):
+            if "cache" in affects.get(knob, ()) and knob not in ("parallel", "kv_unified"):
                 loss = saved and problem.predict(config).gain - problem.predict(plainer).gain
-            elif affects and knob != "parallel" and "drafts" not in affects:
+            elif affects.get(knob) and knob != "parallel":
                 loss -= BYSTANDERS_SHARE * saved
-            if loss < (LOG_MIN_GAIN if knob == "speculation" else NEEDLESS) and problem.should_run(plainer):
+            if loss < (LOG_MIN_GAIN if value == "none" else NEEDLESS) and problem.should_run(plainer):
                 config = plainer
     return config
 

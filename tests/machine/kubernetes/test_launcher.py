@@ -130,7 +130,7 @@ def test_without_a_card_the_pods_memory_limit_is_the_device_and_its_breach_an_oo
     launcher = launcher_for(cluster.deployment(resources={"limits": {"memory": "200Mi"}}), program=["/app/missing"])
     with pytest.raises(CannotRun, match=r"sees no NVIDIA GPU.*--gpu cpu"):
         launcher.gpus()
-    with pytest.raises(CannotRun, match="/app/missing: not found"):
+    with pytest.raises(CannotRun, match=r"/app/missing.*No such file"):
         launcher.run(["--help"])
     (gpu,) = launcher.gpus(cpu=True)
     assert (gpu.card.is_cpu, gpu.card.total_mib) == (True, 200)
