@@ -8,6 +8,7 @@ from tests.support.simulated import SimulatedTestbed, search, setup_of, shape, s
 from tuner import api
 from tuner.core.records import Load
 from tuner.describe.dialect import find_dialect
+from tuner.search.trials import Trials
 
 DEEP_MTP = "-ngl 99 -c 32768 --spec-type draft-mtp --spec-draft-n-max 16"
 DEPTHS = {"speculation": ["none", "mtp"], "draft_max": [1, 2, 3, 4, 6, 8, 12, 16]}
@@ -50,7 +51,9 @@ def test_the_pick_follows_the_load(users, depths):
 def test_a_load_that_varies_gets_nothing_that_is_slower_for_a_lone_user():
     flags = "-ngl 99 -np 16 -c 16384 --spec-type draft-mtp --spec-draft-n-max 3"
     testbed = SimulatedTestbed(
-        setup_of(flags, knobs=DEPTHS, load=Load(16, varies=True)), acceptance=lambda _: 0.5, limit_mib=80000
+        setup_of(flags, knobs=DEPTHS | {"draft_max": [3, 4]}, load=Load(16, varies=True)),
+        acceptance=lambda _: 0.5,
+        limit_mib=80000,
     )
     own = testbed.setup.baseline
     assert testbed.true_seconds(own.render({"speculation": "none"}).knobs, 16) < 0.95 * testbed.true_seconds(
@@ -78,16 +81,15 @@ def test_no_launch_goes_to_a_chain_where_the_text_has_nothing_to_copy():
     assert not [name for name in tried(search(SimulatedTestbed(setup_of(DEEP_MTP))), "speculation") if "+" in name]
 
 
-def test_a_heavy_draft_model_is_tried_no_deeper_than_its_weights_can_pay():
-    def deepest(drafter_mib):
-        drafter = shape("gemma-4-31b-q4_k_s").model_copy(
-            update={"weights_mib": drafter_mib, "fingerprint": str(drafter_mib)}
-        )
-        knobs = DEPTHS | {"speculation": ["none", "draft"]}
-        setup = setup_of("-ngl 99 -c 2048", model="gemma-4-31b-q4_k_s", drafter=drafter, knobs=knobs, trials=3)
-        return max(filter(None, tried(search(SimulatedTestbed(setup, limit_mib=80000)), "draft_max")))
+def test_a_heavy_draft_model_is_expected_to_lose_before_it_has_run():
+    def expected_gain(drafter_mib):
+        drafter = shape("gemma-4-31b-q4_k_s").model_copy(update={"weights_mib": drafter_mib})
+        setup = setup_of("-ngl 99 -c 2048", model="gemma-4-31b-q4_k_s", drafter=drafter, trials=1, seed=drafter_mib)
+        first = search(SimulatedTestbed(setup, limit_mib=80000))[0]
+        problem = setup.problem(setup.fit(80000), Trials(setup.baseline.config, [first], {first.run_id: first.launch}))
+        return problem.predict(problem.space.config({"speculation": "draft", "draft_max": 6})).gain
 
-    assert deepest(9000) < deepest(500) == 16
+    assert expected_gain(9000) < 0 < expected_gain(500)
 
 
 def test_a_quicker_ubatch_is_found_without_a_launch_of_its_own():

@@ -93,8 +93,9 @@ class PerformanceModel:
         return [float(passes.expected_counts([one], drafter, slots) @ costs_ms) if one.passes else 0 for one in works]
 
     def copied_share(self, knobs: Knobs) -> float:
-        """Of all text so far, what this n-gram config would guess. Without text to replay, it may be all."""
-        tallies = self._sources(self.speculation(knobs), 1).values()
+        """Of all text so far, what its n-gram type would guess. Without text to replay, it may be all."""
+        ngram = self.speculation(knobs).ngram
+        tallies = self._sources(Speculation(ngram), 1).values() if ngram else ()
         return sum(one.accepted for one in tallies) / sum(one.tokens for one in tallies) if tallies else 1
 
     def speculation(self, knobs: Knobs) -> Speculation:
@@ -108,15 +109,6 @@ class PerformanceModel:
     def drafter_of(self, knobs: Knobs) -> str | None:
         drafter = self.speculation(knobs).drafter
         return drafter.kind if drafter else None
-
-    def launched_like(self, knobs: Knobs) -> list[Knobs]:
-        """The timed configs whose rounds bear on this one's: by the same drafter, or else by any n-gram type."""
-
-        def drafts_by(of: Knobs) -> object:
-            drafter = self.speculation(of).drafter
-            return (drafter.kind, drafter.stops_early) if drafter else bool(self.speculation(of).ngram)
-
-        return [one.config.knobs for _, one in self.timed if drafts_by(one.config.knobs) == drafts_by(knobs)]
 
     @cached_property
     def _known(self) -> dict[Hashable, Any]:

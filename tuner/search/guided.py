@@ -23,7 +23,6 @@ from tuner.search.space import Point
 FRONT_WORTH = 0.06  # a new row of the front comes before any gain that is expected to be smaller
 LAST_HOPE = 0.004  # before a search ends with nothing to confirm, a gain that is expected to be this small is tried
 FRONT_SLACK = 0.2  # a launch stands for a trade-off that is not this much quicker
-OPTIMISM = 0.5  # standard deviations, in what Optuna maximises
 UNSHARED = 0.7  # of the doubt about two configs that draft differently
 FAILURE_DISCOUNT = 0.3  # of a type's promise, for each of its launches that failed
 CALIBRATION_COST = math.log(2)  # the deepest draft that is tried is at most this much slower than the best
@@ -32,7 +31,7 @@ CHANGE_COST = 0.003  # for each knob that differs from the user's, so that a tie
 FRONT_SHARE = 1 / 4  # of the trials, while gains are still expected
 NEW_CONTEXT = 1.3  # the largest context moves by less with the depth of the draft
 MAX_CACHE_TYPES = 3
-MIN_COPIED_SHARE = 0.01
+MIN_COPIED_SHARE = 0.03
 GIVING_WAY = ("kv_type", "placement", "split", "context", "shares", "ubatch")  # for a config to fit, the last one first
 
 
@@ -66,7 +65,7 @@ class Guided:
             return surest.config, True
         improvement = _improvement(problem, best.config if best else problem.trials.own)
         leader = max(new, key=improvement, default=None)
-        is_fronts_turn = len(_traded(problem, goal)) < FRONT_SHARE * (len(problem.trials.all) - 1)
+        is_fronts_turn = has_rival and len(_traded(problem, goal)) < FRONT_SHARE * (len(problem.trials.all) - 1)
         worth = FRONT_WORTH if is_fronts_turn else LOG_MIN_GAIN
         if (leader is None or improvement(leader) < worth) and (row := _trade_off(problem, goal, pools)):
             return row, True
@@ -83,19 +82,16 @@ class Guided:
         start = space.nearest(home, home["speculation"] if home["speculation"] in active else next(iter(active)))
         shared = [knob for knob in start if knob not in (*of_types, "speculation", "context")]
         frames = self._maximise(problem, goal, None, [start], shared)
-        # Without optimism, so that a doubt about these knobs is tried once and not with each type.
-        likeliest = max(frames, key=lambda one: (one.fits, one.gain))
-        frame = {knob: likeliest.point[knob] for knob in shared}
+        frame = {knob: frames[0].point[knob] for knob in shared}
         pools: dict[Value, list[Candidate]] = {}
         for name in sorted(active, key=lambda name: len(chain(name))):
-            if name != start["speculation"] and any(_copies_nothing(problem, pools, part) for part in chain(name)):
-                continue
             parts = {knob: it for part in chain(name) if part in pools for knob, it in pools[part][0].point.items()}
             launched = [one.config.knobs for one in problem.ranked if one.config.knobs["speculation"] == name]
             shared_now = {"context": home["context"]} | frame
             starts = [space.nearest({**knobs, **shared_now}, name) for knobs in (parts, *launched[:2])]
             starts += [space.nearest({**point, **shared_now}, name) for point in self._kept.get(name, ())]
             pools[name] = self._maximise(problem, goal, name, starts, [one for one in active[name] if one in of_types])
+        pools = {name: [one for one in pool if not _is_idle_chain(problem, one)] for name, pool in pools.items()}
         pools[start["speculation"]] += frames
         return pools
 
@@ -125,20 +121,22 @@ class Guided:
                 study.add_trial(finished(chosen, choices, [promise(chosen)]))
             if name not in self._kept or max(map(_promise, seen.values())) > self._top - FRONT_SLACK:
                 study.optimize(lambda trial: promise(suggest(trial, choices, knobs)), n_trials=count)
+            usual = problem.space.config({"speculation": starts[0]["speculation"]}).knobs
+            for knob in knobs:  # so few trials leave changes that gain nothing, and blur what a launch teaches
+                top = max(seen.values(), key=_promise).point
+                promise({**{it: top[it] for it in knobs}, knob: problem.space.by_distance(knob, usual.get(knob))[0]})
         pool = sorted(seen.values(), key=_promise, reverse=True)
         self._kept[name] = [one.point for one in pool[:KEPT_POINTS]]
         return pool
 
 
-def _copies_nothing(problem: Problem, pools: dict[Value, list[Candidate]], name: str) -> bool:
-    """An n-gram type that finds nothing in the text. Its chains would be launched for their greater doubt alone."""
-    configs = [one.config for one in pools.get(name, ())[:KEPT_POINTS]]
-    is_ngram = configs and not problem.model.drafter_of(configs[0].knobs)
-    return bool(is_ngram) and max(problem.model.copied_share(one.knobs) for one in configs) < MIN_COPIED_SHARE
+def _is_idle_chain(problem: Problem, one: Candidate) -> bool:
+    """Its n-gram type finds nothing in the text, so it would be launched for its greater doubt alone."""
+    return len(chain(one.point["speculation"])) > 1 and problem.model.copied_share(one.config.knobs) < MIN_COPIED_SHARE
 
 
 def _promise(candidate: Candidate) -> float:
-    return candidate.gain + OPTIMISM * candidate.doubt - 10 * (not candidate.fits)
+    return candidate.gain - 10 * (not candidate.fits)
 
 
 def _candidate(problem: Problem, goal: Goal, point: Point, giving_way: Sequence[str] = GIVING_WAY) -> Candidate:
@@ -197,26 +195,23 @@ def _improvement(problem: Problem, best: Config) -> Callable[[Candidate], float]
 
 
 def _calibrating(problem: Problem, goal: Goal, leader: Candidate) -> Config:
-    """The leader, or its type at a length of draft that the engine's file lists and no launch has shown.
+    """The leader, or its n-gram type at a length of draft that the engine's file lists and no launch has shown.
 
-    One deep draft predicts every shallower one, and a short and a long draft fix the cost of a round.
+    Its counts are known from the text, and a short and a long draft fix the cost of its rounds.
     """
-    space, trials, point = problem.space, problem.trials, leader.point
-    seen, drafter = problem.model.launched_like(leader.config.knobs), problem.model.drafter_of(leader.config.knobs)
-    is_first = drafter and all(problem.model.drafter_of(one.config.knobs) != drafter for _, one in trials.timed)
-    wanted = []
-    for asked in (one for one in space.choices.calibrations if one["speculation"] in chain(point["speculation"])):
-        moved = point
-        if is_first and problem.model.drafter_of(asked):  # alone, since in a chain it sees only the harder parts
-            moved = space.nearest({**leader.config.knobs, **asked}, asked["speculation"])
-        for knob in (knob for knob in asked if knob in moved and space.baseline.engine.knob(knob).longest_draft):
-            steps = (_candidate(problem, goal, moved | {knob: it}) for it in space.by_distance(knob, asked[knob]))
+    space, point, knobs = problem.space, leader.point, leader.config.knobs
+    if problem.model.drafter_of(knobs):
+        return leader.config
+    launched = (one.config.knobs for _, one in problem.trials.timed)
+    seen, wanted = [one for one in launched if not problem.model.drafter_of(one)], []
+    for asked in (one for one in space.choices.calibrations if one["speculation"] == point["speculation"]):
+        for knob in (knob for knob in asked if knob in point and space.baseline.engine.knob(knob).longest_draft):
+            steps = (_candidate(problem, goal, point | {knob: it}) for it in space.by_distance(knob, asked[knob]))
             end = next((one for one in steps if one.fits and one.gain > leader.gain - CALIBRATION_COST), leader)
             length = float(end.config.knobs[knob])
-            if not any(_is_near(length, knobs.get(knob, 0)) for knobs in seen):
-                is_shown = moved is point and _is_near(length, leader.config.knobs[knob])
-                wanted.append(leader if is_shown else end)
-    return max((one for one in wanted if trials.is_new(one.config)), key=_promise, default=leader).config
+            if not any(_is_near(length, one.get(knob, 0)) for one in seen):
+                wanted.append(leader if _is_near(length, knobs[knob]) else end)
+    return max((one for one in wanted if problem.trials.is_new(one.config)), key=_promise, default=leader).config
 
 
 def _is_near(length: float, other: Value) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from tuner.core.history import Launch
 from tuner.core.records import ONE_USER, Config, Knobs, Outcome
 from tuner.predict.performance import PerformanceModel, Prediction
-from tuner.prove.goal import LOG_MIN_GAIN, Goal
+from tuner.prove.goal import LOG_MIN_GAIN, WORTHWHILE_GAIN, Goal
 from tuner.search.space import SearchSpace
 from tuner.search.trials import Trials
 
@@ -47,6 +47,12 @@ class Problem:
 
     def best(self, goal: Goal | None = None) -> Launch | None:
         return next((launch for launch in self.ranked if (goal or self.goal).feasible([launch])), None)
+
+    @property
+    def has_a_gain(self) -> bool:
+        """Whether a launched config is expected to be worth confirming."""
+        best = self.best()
+        return best is not None and self.predict(best.config).gain > math.log(WORTHWHILE_GAIN)
 
     @property
     def own_knobs(self) -> Knobs:

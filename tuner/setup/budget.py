@@ -3,6 +3,7 @@
 from tuner.setup.settings import Settings
 
 SEARCH_SHARE = 0.4  # the rest confirms and proves
+EMPTY_HANDED_SHARE = 0.15  # more for a search that has found nothing worth confirming
 LAUNCHES_PER_BUDGET = 60
 MIN_CONCLUDING_LAUNCHES = 16  # two configs in five rounds, and the proofs
 CONCLUDING_LAUNCHES_PER_TRIAL = 1.5

@@ -42,12 +42,12 @@ class Sizing:
     unfit: Sequence[Sequence[str]] = ()  # each request that cannot be served, and why
     turns: int | None = None  # a longer conversation is served in stretches of this many
 
-    def notes(self, workload: Workload) -> list[str]:
+    def notes(self, workload: Workload, settings: Settings) -> list[str]:
         notes = list(workload.notes)
         if self.unfit:
             (first, why), count = self.unfit[0], len(self.unfit)
             notes.append(f"{count} of the workload's prompts were left out, not cut. The first is {first}: {why}.")
-        if self.reply_tokens:
+        if self.reply_tokens and not settings.reply_tokens:
             notes.append(
                 f"Replies were limited to {self.reply_tokens} tokens. A larger --budget allows longer ones, "
                 "though not in a resumed study: give a new --name."

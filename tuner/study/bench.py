@@ -85,7 +85,7 @@ def bench(
                 bool(failure(theirs)) or (not rounds and _is_tight(served(ours), served(theirs)))
             ),
         )
-        own.remarks += prompts.sizing.notes(prompts.workload)
+        own.remarks += prompts.sizing.notes(prompts.workload, own.settings)
         if len(ours) < (rounds or MIN_ROUNDS) and not failure(ours) and not failure(theirs):
             own.remarks.append(
                 f"The budget allowed only {many(len(ours), 'round')}. Raise --budget for narrower intervals."

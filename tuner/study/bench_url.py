@@ -53,7 +53,7 @@ def bench_url(url: str, settings: Settings, rounds: int | None, tasks: int | Non
     done: list[Launch] = []
     # The server may remember the prompts and replies of an earlier bench, and draft from them.
     first_round = 0 if "seed" in settings.model_fields_set else secrets.randbelow(2**20)
-    notes = sized[0].sizing.notes(sized[0].workload) if sized else []
+    notes = sized[0].sizing.notes(sized[0].workload, settings) if sized else []
     while last.outcome == Outcome.OK and len(done) < most and testbed.now() < until:
         seen = {sample.request_id for launch in done for sample in launch.samples}
         wanted = sized[0].confirm(first_round + len(done), tasks or sized[0].sizing.tasks, settings.seed)

@@ -19,7 +19,7 @@ from tuner.search.dashboard import Dashboard
 from tuner.search.guided import Guided
 from tuner.search.problem import Problem
 from tuner.search.samplers import find_sampler, opening, propose
-from tuner.setup.budget import SEARCH_SHARE
+from tuner.setup.budget import EMPTY_HANDED_SHARE, SEARCH_SHARE
 from tuner.setup.progress import Progress, Watcher
 from tuner.setup.setup import Setup
 from tuner.store.history import History
@@ -120,7 +120,8 @@ def _search(search: Search, until: float, *, gives_up: bool) -> str:
             search.run_trial(config)
             continue
         if decided[0] is not problem:
-            limit = _limit(problem, settings.trials, until - search.runner.testbed.now())
+            overtime_s = 0 if problem.has_a_gain else EMPTY_HANDED_SHARE * settings.budget
+            limit = _limit(problem, settings.trials, until + overtime_s - search.runner.testbed.now())
             if not limit and find_sampler(settings.sampler) is Guided and search.gather_text():
                 continue
             decided = problem, limit or propose(problem, sampler, rng, insist=settings.trials is not None)

@@ -27,7 +27,7 @@ def verify(server: ServerUnderTest, watcher: Watcher, consent: Consent) -> Asses
         launch, prompts = harness.size(TIMING_SHARE * settings.budget, timed=True)
         proof, quality = Proof(harness.findings([launch])), None
         if prompts and not proof.findings:
-            harness.remarks += prompts.sizing.notes(prompts.workload)
+            harness.remarks += prompts.sizing.notes(prompts.workload, harness.settings)
             kept_s = QUALITY_SHARE * quantized * (harness.until - testbed.now())
             proof = harness.prove(prompts, until=harness.until - kept_s, soak_share=SOAK_SHARE)
         if quantized and not proof.findings:
