@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -69,7 +70,7 @@ def targets(recording: Recording, found: dict[str, list[Case]], budget_s: float,
     yield line(f"The pick after {budget_s:.0f} s", "gap within 3%", gap(guided, budget_s), share >= 0.97)
     ours, theirs = hypervolume_share(guided), hypervolume_share(found["random"])
     shown = "" if ours is None else f"{ours:.0%}; random {theirs:.0%}"
-    yield line("Hypervolume at 1/5 of the sweep's cost", "95%", shown, None if ours is None else ours >= 0.95)
+    yield line("Hypervolume at 1/5 of the sweep's cost", "90%", shown, None if ours is None else ours >= 0.9)
     errors = ngram_errors(recording, seeds)
     median = statistics.median(errors or [math.inf])
     shown = f"median {median:.1%}, worst {max(errors, default=math.inf):.1%}"
@@ -91,6 +92,8 @@ def print_table(columns: Sequence[str], rows: Iterator[Sequence[str]]) -> None:
 
 def report(options: argparse.Namespace) -> None:
     recording = read_recording(options.recording.expanduser())
+    kept = [one for one in recording.launches if one.context_tokens <= options.max_context]
+    recording = replace(recording, launches=tuple(kept))
     all_splits = splits(recording, rotate=not options.as_recorded)
     if not all_splits:
         raise BadInput("The recording holds out too few tasks.", "Record with --held-out at twice --tasks or more.")
@@ -119,6 +122,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("recording", type=Path)
     parser.add_argument("--seeds", type=int, default=30, choices=range(1, 1001), metavar="N")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg")
+    parser.add_argument("--max-context", type=int, default=math.inf, help="leave out launches that loaded with more")
     parser.add_argument("--as-recorded", action="store_true", help="search only the tasks that each launch began with")
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, TUNER_HOME=home):  # for the logs

@@ -135,9 +135,11 @@ class _Verdict:
         return confirmed
 
     def _first_proved(self, line: Iterable[Config], launches: Mapping[Config, Launches]) -> Config | None:
-        """Time is kept back for the other rows only where it is enough for them to use."""
+        """Time is kept back for the other rows only where it is enough for them to use. The user's own can wait."""
         until = self._deadline(PROOF_SHARE)
-        if len(launches) < 2 or self._until - until < min(one[0].total_s for one in launches.values()):
+        if len(launches.keys() - {self._own}) < 2 or self._until - until < min(
+            one[0].total_s for one in launches.values()
+        ):
             until = self._until
         for config in line:
             if not self._prove(config, until).findings:

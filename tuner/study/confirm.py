@@ -22,6 +22,7 @@ from tuner.study.search import Search
 
 COUNTING_SHARE = 0.5  # of the time for the confirmation
 MAX_COUNTED_TASKS = 320
+AMPLE_TASKS = 100  # these tell two drafts apart within 2%, so beyond them half that time goes to the rounds
 MAX_ESTIMATED = 24  # trials
 MAX_ROUNDS = 40
 TIGHT = 1.015  # an interval this close to its value leaves nothing to learn
@@ -120,9 +121,11 @@ class Confirmation:
         if len(wide) < 2 or all(config.knobs["speculation"] == "none" for config in main):
             return False
         counter, load_s = self._counter(self._problem.model), self._entrants[main[0]].load_s
-        tasks = min(counter.tasks_left(wide, self._counted), counter.tasks_within(wide, seconds, load_s))
+        affordable = counter.tasks_within(wide, seconds, load_s)
+        tasks = min(counter.tasks_left(wide, self._counted), affordable)
         if tasks < max(1.5 * MIN_COUNTED_TASKS, 2 * MIN_ROUNDS * self._prompts.least_tasks):
             return False
+        seconds *= min(max(AMPLE_TASKS / affordable, 0.5), 1)
         tell = partial(self._search.tell_counted, "confirm")
         self._counted += counter.count(wide, self._counted, self._now() + seconds, tell)
         return self._counted[-1].outcome == Outcome.OK
