@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import closing
 
 import httpx
 import pytest
@@ -13,6 +14,7 @@ from tests.support.cluster_image import IMAGE_WITH_FLAGS
 from tests.support.serving import call, eventually, is_healthy, wait_until_serving
 from tuner.core import paths
 from tuner.core.errors import BadInput, CannotRun
+from tuner.core.history import build_of
 from tuner.machine.kubernetes import KubernetesLauncher, live_workload, orphans, pod
 from tuner.machine.kubernetes.template import LAUNCH_LABEL, OLARES_GPU
 from tuner.machine.launchers.base import Exit
@@ -123,6 +125,27 @@ def test_the_card_is_read_through_pods_that_share_the_only_gpu(cluster, launcher
     running.stop()
     assert (gpu.read().used_mib, gpu.read().free_mib) == (100, 24363)
     assert cluster.names() == []
+
+
+@real
+def test_another_build_takes_turns_on_the_gpu_and_every_card_is_read_in_its_trials(
+    cluster, launcher_for, trial, tmp_path
+):
+    smi = tmp_path / "nvidia-smi"
+    smi.write_text(
+        "#!/bin/sh\nused=100; grep -qa llama-server /proc/1/comm && used=9000\n"
+        'echo "A, GPU-1, 580.1, 24000, 100, 23900, 350, 0x0"\n'
+        'echo "B, GPU-2, 580.1, 12000, $used, $((12000 - used)), 170, 0x0"\n'
+    )
+    smi.chmod(0o755)
+    own = launcher_for(cluster.deployment(env=[{"name": "PATH", "value": f"/bin:{tmp_path}"}]), program=PROGRAM)
+    gpus = own.gpus()
+    with closing(own.of_build(IMAGE_WITH_FLAGS, PROGRAM)) as other:
+        running = other.start(trial())
+        assert cluster.names() == [f"pod/{running.pod.name}"]
+        assert build_of(other.identity()) != build_of(own.identity())
+        eventually(lambda: [gpu.read().used_mib for gpu in gpus] == [100, 9000])
+    assert [gpu.read().used_mib for gpu in gpus] == [100, 100]
 
 
 @real

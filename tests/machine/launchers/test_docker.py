@@ -10,11 +10,16 @@ from tests.machine.launchers.contract import LauncherContract
 from tests.support.docker_daemon import SERVER
 from tests.support.serving import call, eventually, wait_until_serving
 from tuner.core.errors import BadInput, CannotRun
-from tuner.core.records import Card
+from tuner.core.history import Purpose
+from tuner.core.records import Card, Outcome
+from tuner.describe.workloads.material import warmup
 from tuner.machine.launchers.base import Exit, LaunchSpec
 from tuner.machine.launchers.docker import OWNER_LABEL, DockerLauncher
 from tuner.machine.launchers.docker_files import bind_files
 from tuner.machine.launchers.stamp import Stamp
+from tuner.measure.runner import Runner
+from tuner.setup.prepare import prepared
+from tuner.setup.settings import load_settings
 
 CPU = Card("processor", 1024, is_cpu=True)
 
@@ -123,3 +128,19 @@ def test_every_shard_is_bound_from_where_its_link_leads(tmp_path):
     expected = {str(link): str(tmp_path / f"blob{index}") for index, link in enumerate(links)}
     assert bind_files([str(links[0]), "/only/in/the/image.gguf"], {}) == (expected, {})
     assert bind_files([str(links[0])], {str(tmp_path): "/elsewhere"}) == ({}, {})
+
+
+def test_repeated_images_are_choices_in_one_study(docker_image, docker_client, toys, tmp_path):
+    container = docker_client.containers.create(docker_image)
+    second = container.commit("tuner-test/llama-server", "second", changes=["LABEL build=second"])
+    container.remove()
+    command = f"llama-server -m {toys}/toy-dense.gguf -c 512 -np 1 -t 1 --fit off"
+    images = [docker_image, second.tags[0], "tuner-test/llama-server:not-pulled"]
+    settings = load_settings(options={"command": command, "gpu": "cpu", "image": images})
+    with prepared(settings, lambda _: False, searches=True) as (setup, testbed):
+        assert list(setup.others) == [(("build", "second"),)]
+        assert "Left out, the build not-pulled: It was not downloaded. Add --yes to agree." in setup.notes
+        runner = Runner(testbed, tmp_path, lambda _: None, warmup()[0])
+        launch = runner.measure(setup.baseline.render({"build": "second"}), Purpose.SEARCH, lambda _: None)
+    assert (launch.outcome, launch.engine) == (Outcome.OK, f"{second.tags[0]} ({second.id})")
+    assert not docker_client.containers.list(all=True)
