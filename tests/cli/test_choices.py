@@ -27,6 +27,7 @@ def test_two_quantisations_two_drafters_and_two_builds_in_one_study(engine_9222,
 
     assert str(engine_9222) in result["baseline"]["engine"]
     assert any(str(toys / "toy-dflash.gguf") in one["argv"] for one in result["trials"] if one["outcome"] == "ok")
+    assert len({one["engine"] for one in result["trials"] if one["outcome"] == "ok"}) == 2
     assert result["recommended"]["model"] == "toy"
     for name in ("the model missing", "the drafter toy-dflash-fork"):
         assert any(note.startswith(f"Left out, {name}") for note in result["notes"])

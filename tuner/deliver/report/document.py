@@ -80,6 +80,7 @@ def _figures(figures: Figures) -> dict[str, Any]:
 def _trial(trial: Trial) -> dict[str, Any]:
     return {
         "argv": trial.config.argv,
+        "engine": trial.launch.engine if trial.launch else None,
         "outcome": trial.outcome,
         "seconds": round(trial.seconds, 2),
         "message": trial.message and shareable(trial.message),
