@@ -43,9 +43,8 @@ def conclude(search: Search, stopped: str) -> Conclusion:
         conclusion = Conclusion(verdict=Verdict.NOTHING_FITS, reason=f"No config ran. {trials.all[0].message}")
     notes = [*search.setup.notes, *search.problem().space.choices.notes]
     notes += left_out(search.problem(), list(search.setup.others))
-    notes += (
-        prompts.sizing.notes(prompts.workload, search.setup.settings) if prompts and not search.setup.replay else []
-    )
+    if prompts and not search.setup.sizing:  # where they are fixed, no option would change them
+        notes += prompts.sizing.notes(prompts.workload, search.setup.settings)
     notes.append(f"The search ended after {many(len(trials.all), 'trial')}: {stopped}.")
     if (own := trials.find(trials.own)) and own.outcome != Outcome.OK:
         notes.append(f"Your own command failed ({own.outcome}). {own.message}")
