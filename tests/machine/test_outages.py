@@ -8,7 +8,7 @@ import pytest
 
 from tuner.core.errors import CannotRun
 from tuner.machine.host import HostGpu
-from tuner.machine.kubernetes.cluster import Cluster
+from tuner.machine.kubernetes.cluster import Cluster, Patience
 from tuner.machine.launchers.docker import DockerLauncher
 
 CUT = 0  # in place of a status: the connection is closed without an answer
@@ -67,7 +67,7 @@ def test_a_pod_whose_creation_was_not_confirmed_is_not_made_twice(answers):
 def test_a_lasting_outage_is_told_from_a_refusal(status, remedy, left, answers):
     answers += [(status, {"message": "no"})] * 3
     with pytest.raises(CannotRun, match=remedy):
-        Cluster(outage_s=0.5).find("pods")
+        Cluster(patience=Patience(outage_s=0.5)).find("pods")
     assert len(answers) == left
 
 

@@ -24,7 +24,6 @@ def study(tmp_path, monkeypatch):
 def set_up(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_HOME", str(tmp_path))
     engine = ScriptedEngine(tmp_path)
-    monkeypatch.setattr("tuner.setup.sizing.MAX_TASKS", 2)
     prompts = [json.dumps({"prompt": filler(number, 100), "max_tokens": 24}) for number in range(21)]
     (tmp_path / "prompts.jsonl").write_text("\n".join(prompts))
 

@@ -4,20 +4,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tuner.machine.kubernetes import KubernetesLauncher, pod
+from tuner.machine.kubernetes import KubernetesLauncher
 from tuner.machine.launchers.base import LaunchSpec
 
 
 @pytest.fixture(autouse=True)
 def no_other_cluster(monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no kubeconfig"))
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    """For pods that will never start."""
-    monkeypatch.setattr(pod, "OBSTACLE_S", 0.5)
-    monkeypatch.setattr(pod, "WARNING_S", 0)
 
 
 @pytest.fixture

@@ -15,13 +15,16 @@ from tests.support.serving import call, eventually, is_healthy, wait_until_servi
 from tuner.core import paths
 from tuner.core.errors import BadInput, CannotRun
 from tuner.core.history import build_of
-from tuner.machine.kubernetes import KubernetesLauncher, live_workload, orphans, pod
+from tuner.machine.kubernetes import KubernetesLauncher, orphans
+from tuner.machine.kubernetes.cluster import Cluster, Patience
+from tuner.machine.kubernetes.launcher import find_deployment
 from tuner.machine.kubernetes.template import LAUNCH_LABEL, OLARES_GPU
 from tuner.machine.launchers.base import Exit
 from tuner.machine.launchers.stamp import Stamp
 
 real = pytest.mark.real
 PROGRAM = ["/app/llama-server"]
+IMPATIENT = Patience(obstacle_s=0.5, warning_s=0)  # for pods that will never start
 
 
 def item(kind, name, **fields):
@@ -60,9 +63,8 @@ def test_a_trial_gets_the_users_environment_but_no_flags_probes_or_traffic(
         item("Service", "chat", spec={"selector": {"tier": "llm"}, "ports": [{"port": 80}]}),
     )
     monkeypatch.setenv("KUBECONFIG", str(documented_account(cluster, tmp_path)))
-    monkeypatch.setattr(pod, "HEARTBEAT_S", 0.5)
     text = "$(WHERE) $$ $ 模型"
-    launcher = launcher_for(workload)
+    launcher = launcher_for(workload, patience=Patience(heartbeat_s=0.5))
     assert launcher.flag_variables() == {"LLAMA_ARG_DRAFT_MAX": "4", "LLAMA_ARG_BATCH": "9"}
     running = wait_until_serving(launcher.start(trial("--alias", text, env={"NOTE": text})))
 
@@ -193,12 +195,12 @@ def test_on_olares_the_trial_is_a_deployment_whose_restart_is_an_exit(cluster, l
 @real
 def test_inside_the_cluster_the_server_is_reached_at_its_pods_address(cluster, launcher_for, trial):
     cluster.create(cluster.deployment() | {"spec": cluster.deployment()["spec"] | {"replicas": 0}})
-    launcher = launcher_for(live_workload("chat"))
+    launcher = launcher_for(find_deployment(Cluster(), "chat"))
     launcher.cluster.inside = True
     running = wait_until_serving(launcher.start(trial()))
     assert httpx.URL(running.url).host == cluster.get("pod", running.pod.name)["status"]["podIP"]
     with pytest.raises(BadInput, match="Did you mean 'chat'"):
-        live_workload("chta")
+        find_deployment(Cluster(), "chta")
 
 
 @real
@@ -220,20 +222,18 @@ def test_a_cut_log_is_resumed_and_a_lasting_outage_ends_the_study(cluster, launc
     running = wait_until_serving(launcher.start(trial()))
     eventually(lambda: not cuts and running.log() == cluster.kubectl("logs", running.pod.name))
 
-    monkeypatch.setattr(pod, "OUTAGE_S", 1)
+    launcher.cluster.patience = Patience(outage_s=1)
     monkeypatch.setattr(launcher.cluster, "get", outage)
     with pytest.raises(CannotRun, match="was cut"):
         eventually(running.exit)
 
 
 @real
-def test_while_the_users_server_holds_the_gpu_files_are_read_but_no_trial_starts(
-    cluster, launcher_for, trial, toys, impatient
-):
+def test_while_the_users_server_holds_the_gpu_files_are_read_but_no_trial_starts(cluster, launcher_for, trial, toys):
     cluster.create(cluster.deployment(command=["sleep", "600"]))
     eventually(lambda: "Running" in cluster.kubectl("get", "pods"))
     theirs = cluster.names()
-    launcher = launcher_for(cluster.deployment())
+    launcher = launcher_for(cluster.deployment(), patience=IMPATIENT)
     assert launcher.open(str(toys / "toy.gguf")).read(4) == b"GGUF"
     with pytest.raises(CannotRun, match=r"Insufficient nvidia.com/gpu.*--pause"):
         launcher.start(trial())
@@ -258,36 +258,40 @@ def test_while_the_users_server_holds_the_gpu_files_are_read_but_no_trial_starts
     ids=["image", "variables", "invalid", "volume", "node"],
 )
 def test_a_pod_that_cannot_start_gives_the_clusters_reason_and_is_removed(
-    cluster, launcher_for, trial, impatient, container, spec, error, message
+    cluster, launcher_for, trial, container, spec, error, message
 ):
     if "image" in container:  # the API server stands for a registry that will not serve the image
         container = container | {"image": container["image"].format(port=httpx.URL(cluster.url).port)}
     workload = cluster.deployment(**container)
     pod_spec(workload).update(spec)
     with pytest.raises(error, match=message):
-        launcher_for(workload).start(trial())
+        launcher_for(workload, patience=IMPATIENT).start(trial())
     assert cluster.names() == []
 
 
 @real
-def test_an_interrupt_while_the_pod_starts_removes_it(cluster, launcher_for, trial, monkeypatch):
-    def interrupt(*_):
+def test_an_interrupt_while_the_pod_starts_removes_it(cluster, launcher_for, trial):
+    launcher = launcher_for(cluster.deployment())
+    create = launcher.cluster.create
+
+    def create_and_interrupt(*arguments):
+        create(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pod.status, "has_started", interrupt)
+    launcher.cluster.create = create_and_interrupt
     with pytest.raises(KeyboardInterrupt):
-        launcher_for(cluster.deployment()).start(trial())
+        launcher.start(trial())
     assert cluster.names() == []
 
 
 @real
-def test_a_quota_that_stops_a_deployments_pod_is_reported(cluster, launcher_for, trial, impatient):
+def test_a_quota_that_stops_a_deployments_pod_is_reported(cluster, launcher_for, trial):
     cluster.create(item("ResourceQuota", "none", spec={"hard": {"pods": "0"}}))
     eventually(lambda: cluster.get("resourcequota", "none")["status"])
     workload = cluster.deployment()
     workload["metadata"]["annotations"] = {OLARES_GPU: "true"}
     with pytest.raises(CannotRun, match="quota: none"):
-        launcher_for(workload).start(trial())
+        launcher_for(workload, patience=IMPATIENT).start(trial())
     assert cluster.names() == []
 
 
@@ -317,7 +321,7 @@ def test_missing_permissions_are_named(cluster, tmp_path, monkeypatch):
     token = cluster.kubectl("create", "token", "nobody").strip()
     monkeypatch.setenv("KUBECONFIG", str(cluster.write_kubeconfig(tmp_path / "config", {"token": token})))
     with pytest.raises(CannotRun, match='cannot list resource "deployments"') as raised:
-        live_workload("chat")
+        find_deployment(Cluster(), "chat")
     assert token not in str(raised.value)
 
 
@@ -327,13 +331,13 @@ def test_a_missing_or_broken_kubeconfig_is_explained_without_its_contents(tmp_pa
         (tmp_path / "config").write_text(content)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     with pytest.raises(CannotRun, match="Set KUBECONFIG") as raised:
-        live_workload("chat")
+        find_deployment(Cluster(), "chat")
     assert "hunter2" not in str(raised.value)
 
 
 def test_an_unreachable_cluster_is_named(unreachable_cluster):
     with pytest.raises(CannotRun, match=f"Cannot reach the Kubernetes cluster at {unreachable_cluster}"):
-        live_workload("chat")
+        find_deployment(Cluster(), "chat")
 
 
 def test_a_missing_client_names_the_extra(monkeypatch):

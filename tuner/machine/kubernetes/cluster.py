@@ -17,7 +17,6 @@ Json = dict[str, Any]
 
 TIMEOUT_S = 30
 POLL_S = 0.25
-OUTAGE_S = 60  # an API server that restarts, or sheds load, is back within this
 MAX_BACKOFF_S = 5
 _BUSY = (429, 502, 503, 504)
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -38,6 +37,14 @@ class Unavailable(CannotRun):
 
 
 @dataclass(frozen=True)
+class Patience:
+    outage_s: float = 60  # an API server that restarts, or sheds load, is back within this
+    obstacle_s: float = 10  # the scheduler needs a moment to see that the pod before has gone
+    warning_s: float = 120  # a volume may take this long to move between nodes
+    heartbeat_s: float = 60
+
+
+@dataclass(frozen=True)
 class Output:
     code: int
     stdout: bytes
@@ -47,7 +54,7 @@ class Output:
 class Cluster:
     """Connects as kubectl does: by KUBECONFIG, else ~/.kube/config, else as the service account of this pod."""
 
-    def __init__(self, namespace: str | None = None, outage_s: float = OUTAGE_S) -> None:
+    def __init__(self, namespace: str | None = None, patience: Patience | None = None) -> None:
         try:
             from kubernetes import client, config
         except ImportError as error:
@@ -76,7 +83,7 @@ class Cluster:
         self.namespace: str = namespace or usual or "default"
         self.url: str = settings.host
         self._client = client.ApiClient(settings)
-        self._outage_s = outage_s
+        self.patience = patience or Patience()
         self._has_answered = False
         self._failing_since: float | None = None  # shared by all calls, so that cleaning up does not wait again
 
@@ -185,7 +192,7 @@ class Cluster:
                     answer = attempt()
             except Unavailable as error:
                 self._failing_since = since = self._failing_since or time.monotonic()
-                left_s = since + self._outage_s - time.monotonic()
+                left_s = since + self.patience.outage_s - time.monotonic()
                 if left_s <= 0 or not self._has_answered:
                     raise
                 time.sleep(min(max(backoff_s, error.retry_after_s), left_s))

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from tuner.core.errors import BadInput, CannotRun, suggest
 from tuner.machine.gpu import Gpu
 from tuner.machine.kubernetes import orphans
-from tuner.machine.kubernetes.cluster import TIMEOUT_S, Cluster, Json, NotFound, Output
+from tuner.machine.kubernetes.cluster import TIMEOUT_S, Cluster, Json, NotFound, Output, Patience
 from tuner.machine.kubernetes.files import open_in_pod
 from tuner.machine.kubernetes.meter import Meter, PodSample
 from tuner.machine.kubernetes.pod import Pod
@@ -35,11 +35,6 @@ _IDLE = Errand(("sh", "-c", "trap exit TERM; while :; do sleep 3600 & wait; done
 _PORTS = range(20000, 30000)  # below NodePorts and ephemeral ports, for a pod on the host's network
 
 
-def live_workload(name: str, namespace: str | None = None) -> Mapping[str, Any]:
-    """A Deployment as it is in the cluster."""
-    return find_deployment(Cluster(namespace), name)
-
-
 def find_deployment(cluster: Cluster, name: str) -> Json:
     names = [found["metadata"]["name"] for found in cluster.find("deployments")]
     if name not in names:
@@ -59,10 +54,11 @@ class KubernetesLauncher(Launcher):
         program: Sequence[str] = (),
         image: str | None = None,
         namespace: str | None = None,
+        patience: Patience | None = None,
     ) -> None:
         self._source = workload, container
         self._given = read_template(workload, container, program, image)
-        self.cluster = Cluster(namespace or self._given.namespace)
+        self.cluster = Cluster(namespace or self._given.namespace, patience)
         self._lock = threading.RLock()
         self._node: str | None = None
         self._probe: Pod | None = None

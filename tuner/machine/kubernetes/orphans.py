@@ -9,7 +9,6 @@ from tuner.machine.kubernetes.template import LAUNCH_LABEL
 from tuner.machine.launchers.stamp import Stamp
 
 OWNER, HEARTBEAT = "tuner/owner", "tuner/heartbeat"
-HEARTBEAT_S = 60
 ABANDONED_S = 600  # far above the heartbeat, as two machines' clocks differ
 REMOVAL_S = 180
 

@@ -6,13 +6,11 @@ from contextlib import suppress
 
 from tuner.core.errors import CannotRun
 from tuner.machine.kubernetes import status
-from tuner.machine.kubernetes.cluster import OUTAGE_S, POLL_S, Cluster, Json, NotFound
-from tuner.machine.kubernetes.orphans import HEARTBEAT_S, heartbeat, remove
+from tuner.machine.kubernetes.cluster import POLL_S, Cluster, Json, NotFound
+from tuner.machine.kubernetes.orphans import heartbeat, remove
 from tuner.machine.kubernetes.template import LAUNCH_LABEL
 from tuner.machine.launchers.base import Exit
 
-OBSTACLE_S = 10  # the scheduler needs a moment to see that the pod before has gone
-WARNING_S = 120  # a volume may take this long to move between nodes
 START_S = 1800  # a CUDA image, and a model that an init container downloads
 
 
@@ -55,17 +53,19 @@ class Pod:
 
     def _await_start(self) -> Json:
         began = clear_at = time.monotonic()
+        patience = self.cluster.patience
         while time.monotonic() - began < START_S:
             self._beat()
             pods = self.cluster.find("pods", labelSelector=f"{LAUNCH_LABEL}={self._launch}")
             if pods and (status.ending(pods[0], self.container) or status.has_started(pods[0], self.container)):
                 return pods[0]
             obstacle = status.obstacle(pods[0]) if pods else self._why_no_pod()
-            if not obstacle and pods and status.lacks_sandbox(pods[0]) and time.monotonic() - began > WARNING_S:
+            is_overdue = time.monotonic() - began > patience.warning_s
+            if not obstacle and pods and status.lacks_sandbox(pods[0]) and is_overdue:
                 obstacle = self._warning(pods[0]["metadata"]["name"])
             if not obstacle:
                 clear_at = time.monotonic()
-            elif time.monotonic() - clear_at > OBSTACLE_S:
+            elif time.monotonic() - clear_at > patience.obstacle_s:
                 raise obstacle
             time.sleep(POLL_S)
         remedy = "Pull the image and fetch the model on the node first."
@@ -96,7 +96,7 @@ class Pod:
             except NotFound:
                 self._finish(fault=status.deleted(self.name))
             except CannotRun as outage:
-                if time.monotonic() - answered_at > OUTAGE_S:
+                if time.monotonic() - answered_at > self.cluster.patience.outage_s:
                     self._finish(fault=outage)
             else:
                 answered_at = time.monotonic()
@@ -116,6 +116,6 @@ class Pod:
             self.finished.set()
 
     def _beat(self) -> None:
-        if time.monotonic() - self._beaten_at > HEARTBEAT_S:
+        if time.monotonic() - self._beaten_at > self.cluster.patience.heartbeat_s:
             self.cluster.patch(self._kind, self._launch, {"metadata": {"annotations": heartbeat()}})
             self._beaten_at = time.monotonic()
