@@ -5,6 +5,7 @@ of that space and of every study's pick, and `--count` adds pinned text. The rep
 """
 
 import argparse
+import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -63,6 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("study_file")
     parser.add_argument("databases", nargs="+", help="of the studies; one each, so that none learns from another")
     parser.add_argument("--rounds", type=int, default=0)
+    parser.add_argument("--also", action="append", default=[], type=json.loads, help="knobs that another tuner picked")
     parser.add_argument("--tasks", type=int, default=6, help="in a round")
     parser.add_argument("--count", type=int, default=0, metavar="TASKS")
     parser.add_argument("--shape", action="append", default=[], metavar="ROUNDS,REQUESTS,COUNTED", help="to resample")
@@ -73,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with harnessed(server, YARDSTICK, lambda it: print(it.message, flush=True), lambda _: False) as harness:
         sweep = Sweep(harness, Sizing(**results[0].study.sizing))
         swept = list({one.key: one for one in (harness.config, *sweep.space())}.values())
-        picks = [harness.setup.baseline.render(one.chosen().config.knobs) for one in results]
+        picks = map(harness.setup.baseline.render, (*(one.chosen().config.knobs for one in results), *given.also))
         configs = {one.key: one for one in (*swept, *picks)} | {harness.config.key: harness.config}
         sweep.time(list(configs.values()), given.rounds, given.tasks)
         if given.count:

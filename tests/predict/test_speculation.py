@@ -76,3 +76,11 @@ def test_a_type_added_in_a_file_is_predicted_at_other_depths_but_not_at_other_se
     seen = launch_of(knobs, engine)
     assert seen.tally(speculation_of(knobs | {"draft_max": 3}, engine)).accepted == 3
     assert seen.tally(speculation_of(knobs | {"width": 3}, engine)) is None
+
+
+def test_a_table_that_outlives_the_request_learns_from_no_more_text_than_a_launch_serves():
+    knobs = {"speculation": "ngram-mod", "ngram_size": 3, "ngram_draft_max": 8, "ngram_draft_min": 1}
+    wanted = speculation_of(knobs, Engine.assumed(find_dialect("llama.cpp-v1")))
+    reply = Reply(1, 0, 1, 40, 39, 0, 0, 0, 0, prompt_ids=(99,), output_ids=tuple(range(40)))
+    works = Evidence(wanted, [reply] * 4, False, per_launch=2).works(wanted)
+    assert [work.accepted > 0 for work in works] == [False, True, False, True]

@@ -26,8 +26,10 @@ class Tally:
 
 
 class Evidence:
-    def __init__(self, speculation: Speculation, replies: Sequence[Reply], is_recurrent: bool) -> None:
-        self.speculation, self.is_recurrent = speculation, is_recurrent
+    def __init__(
+        self, speculation: Speculation, replies: Sequence[Reply], is_recurrent: bool, per_launch: int | None = None
+    ) -> None:
+        self.speculation, self.is_recurrent, self._per_launch = speculation, is_recurrent, per_launch
         self.replies = tuple(reply for reply in replies if reply.decoded_tokens and reply.decode_ms > 0)
         self._with_ids = [reply for reply in self.replies if reply.prompt_ids and reply.output_ids]
         self._transcript = Transcript(self._with_ids)
@@ -49,7 +51,9 @@ class Evidence:
         rollback, seen = self.rollback_of(wanted), self.speculation
         if not wanted.drafter:
             if wanted.ngram:
-                return replay(wanted.ngram, self._transcript, rollback) if self._with_ids else []
+                return (
+                    replay(wanted.ngram, self._transcript, rollback, None, self._per_launch) if self._with_ids else []
+                )
             return [Work(_depth(r), None, [0] * r.decoded_tokens, tokens=r.decoded_tokens) for r in self.replies]
         if wanted == seen:
             made = ([Guess(0, it.drafted, it.right, steps_of(it, seen.drafter)) for it in one] for one in self.rounds)
@@ -62,7 +66,7 @@ class Evidence:
         if not wanted.ngram:
             return [work_of(each, _depth(reply), rollback) for each, reply in zip(found, self.replies, strict=True)]
         can_replay = any(found) and len(self._with_ids) == len(self.replies)
-        return replay(wanted.ngram, self._transcript, rollback, fallbacks=found) if can_replay else []
+        return replay(wanted.ngram, self._transcript, rollback, found, self._per_launch) if can_replay else []
 
     def rollback_of(self, speculation: Speculation) -> Rollback | None:
         return speculation.rollback if self.is_recurrent else None

@@ -80,10 +80,10 @@ class PerformanceModel:
     def with_launches(self, more: Sequence[tuple[int | None, Launch]]) -> "PerformanceModel":
         return replace(self, timed=(*self.timed, *more))
 
-    def works(self, knobs: Knobs, replies: Sequence[Reply]) -> list[Work]:
-        """For each reply. If the config has a drafter, they must be its own."""
+    def works(self, knobs: Knobs, replies: Sequence[Reply], per_launch: int | None = None) -> list[Work]:
+        """For each reply, as if a launch served that many. If the config has a drafter, they must be its own."""
         wanted = self.speculation(knobs)
-        return evidence_of(wanted, tuple(replies), self.target.is_recurrent).works(wanted)
+        return evidence_of(wanted, tuple(replies), self.target.is_recurrent, per_launch).works(wanted)
 
     def decode_ms(self, works: Sequence[Work], knobs: Knobs, load: Load) -> list[float]:
         """The server's time for each of these replies."""
@@ -123,15 +123,16 @@ class PerformanceModel:
     def _evidence(self) -> list[Evidence]:
         """Of the user's own model where it has run, since another's drafts may be accepted less."""
         own = [seen for _, launch, seen in self._launches if "model" not in launch.config.knobs]
-        return [*(own or (seen for _, _, seen in self._launches)), *map(self._evidence_of, self.texts)]
+        lent = (self._evidence_of(one, len(self._reference.counted)) for one in self.texts)
+        return [*(own or (seen for _, _, seen in self._launches)), *lent]
 
     @property
     def _reference(self) -> Launch:
         return self._launches[0][1]
 
-    def _evidence_of(self, launch: Launch) -> Evidence:
+    def _evidence_of(self, launch: Launch, per_launch: int | None = None) -> Evidence:
         replies = tuple(one.reply for one in launch.samples if (one.timed or one.pinned) and not one.flaw)
-        return evidence_of(self.speculation(launch.config.knobs), replies, self.target.is_recurrent)
+        return evidence_of(self.speculation(launch.config.knobs), replies, self.target.is_recurrent, per_launch)
 
     def _seconds(self, knobs: Knobs, load: Load) -> tuple[float, float]:
         """The server's time for the reference's requests. Users who wait for their replies are served in proportion."""

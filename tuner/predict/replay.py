@@ -11,14 +11,23 @@ from tuner.predict.work import Work
 
 
 def replay(
-    ngram: Ngram, transcript: Transcript, rollback: Rollback | None, fallbacks: Sequence[Sequence[Guess]] | None = None
+    ngram: Ngram,
+    transcript: Transcript,
+    rollback: Rollback | None,
+    fallbacks: Sequence[Sequence[Guess]] | None = None,
+    per_launch: int | None = None,
 ) -> list[Work]:
-    """One result for each request. `fallbacks` are the guesses of a chain's other drafter, for each request."""
-    rule = rule_for(ngram, transcript)
-    return [
-        _replay_reply(rule, span, rollback, fallbacks[index] if fallbacks else ())
-        for index, span in enumerate(transcript.spans)
-    ]
+    """One result for each request. `fallbacks` are the guesses of a chain's other drafter, for each request.
+
+    The rule starts afresh after `per_launch` requests. A table that had learnt from hundreds of a workload's similar
+    prompts would promise a speed that no timed launch can bear out.
+    """
+    works = []
+    for index, span in enumerate(transcript.spans):
+        if index % (per_launch or len(transcript.spans)) == 0:
+            rule = rule_for(ngram, transcript)
+        works.append(_replay_reply(rule, span, rollback, fallbacks[index] if fallbacks else ()))
+    return works
 
 
 def work_of(guesses: Sequence[Guess], prompt_tokens: int, rollback: Rollback | None) -> Work:

@@ -70,6 +70,11 @@ class Speculation:
     drafter: Drafter | None = None
     rollback: Rollback = Rollback()
 
+    @property
+    def can_be_counted(self) -> bool:
+        """A chain runs for real, and a table that outlives the request would learn from all of the counted text."""
+        return not (self.drafter and self.ngram and self.ngram.lookup.rule == "mod")
+
 
 def speculation_of(knobs: Knobs, engine: Engine, architecture: str | None = None) -> Speculation:
     """A type or a chain that has no model here is one drafter, known only as it was seen.

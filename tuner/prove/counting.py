@@ -51,6 +51,9 @@ class RoundCounter:
         waiting = self._to_launch(configs)
         return (seconds - load_s * len(waiting)) / sum(self._task_s(it, int(it.knobs["parallel"])) for it in waiting)
 
+    def can_count(self, config: Config) -> bool:
+        return self.model.speculation(config.knobs).can_be_counted
+
     def tasks_left(self, configs: Sequence[Config], earlier: Sequence[Launch]) -> int:
         """That have not been asked of one of these."""
         by_config = (self._alike(config, earlier) for config in configs)
@@ -59,7 +62,7 @@ class RoundCounter:
 
     def counts(self, timed: Mapping[Config, Launches], counted: Sequence[Launch]) -> list[Counts]:
         """Of the configs that have been counted, on the tasks that all of those were counted on."""
-        found = {config: self._counted(config, counted) for config in timed}
+        found = {config: self._counted(config, counted) for config in timed if self.can_count(config)}
         found = {config: samples for config, samples in found.items() if len(samples) >= MIN_COUNTED_TASKS}
         shared = [
             (place % self.mix, names)
@@ -130,8 +133,10 @@ class RoundCounter:
         return [one for one in launches if not wanted.drafter or self.model.speculation(one.config.knobs) == wanted]
 
     def _counts(self, config: Config, timed: Launches, load: Load, tasks: Sequence[tuple[int, list[Sample]]]) -> Counts:
+        per_launch = max(len(launch.under(load).counted) for launch in timed)
+
         def predicted(samples: Sequence[Sample]) -> tuple[list[float], int]:
-            works = self.model.works(config.knobs, [sample.reply for sample in samples])
+            works = self.model.works(config.knobs, [sample.reply for sample in samples], per_launch)
             return self.model.decode_ms(works, config.knobs, load), sum(work.tokens for work in works)
 
         reply_ms, tokens = predicted([sample for _, samples in tasks for sample in samples])

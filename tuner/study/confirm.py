@@ -118,9 +118,9 @@ class Confirmation:
     def _count(self, main: Sequence[Config], seconds: float) -> bool:
         """Only where that gives far more text than the rounds have of their own."""
         wide = [found for config in main if (found := self._problem.space.on_many_slots(config, self._tasks))]
-        if len(wide) < 2 or all(config.knobs["speculation"] == "none" for config in main):
-            return False
         counter, load_s = self._counter(self._problem.model), self._entrants[main[0]].load_s
+        if sum(map(counter.can_count, wide)) < 2 or all(config.knobs["speculation"] == "none" for config in main):
+            return False
         affordable = counter.tasks_within(wide, seconds, load_s)
         tasks = min(counter.tasks_left(wide, self._counted), affordable)
         if tasks < max(1.5 * MIN_COUNTED_TASKS, 2 * MIN_ROUNDS * self._prompts.least_tasks):
