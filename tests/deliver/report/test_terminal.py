@@ -95,3 +95,9 @@ def test_the_verdict_is_not_repeated_as_a_warning(made_up):
 )
 def test_nothing_is_said_to_have_lost_that_was_not_timed_or_was_refused_for_another_reason(made_up, facts, words):
     assert words in headline(replace(made_up(verdict=Verdict.KEEP_CURRENT, load=Load(4)), **facts))
+
+
+def test_a_command_in_a_warning_stays_on_one_line(made_up, printed):
+    command = f"tuner verify --name {'long-' * 10}name"
+    text = printed(replace(made_up(), notes=(f"{ADVICE} Run: {command}",)))
+    assert f"  Run: {command}" in text.splitlines()

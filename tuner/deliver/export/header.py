@@ -37,6 +37,7 @@ def _measured(measured: MeasuredRow) -> list[str]:
     if not row.confirmed:
         return [*lines, "This config ran once in the search, and its speed is not confirmed."]
     gain = f"{wording.ratio(row.speedup)} your config, " if row.speedup else ""
+    filled = " with the context filled" if wording.is_filled(row) else ""
     own = "Your own config: " if result.baseline and row.config == result.baseline.config else ""
     return [
         *lines,
@@ -44,5 +45,5 @@ def _measured(measured: MeasuredRow) -> list[str]:
         f"prefill {wording.speed(figures.prefill_tokens_per_s)} t/s.",
         f"Output {wording.speed(figures.output_tokens_per_s)} t/s in all. At p50 / p90, "
         f"TTFT {wording.percentiles(figures.ttft_ms)} ms and TPOT {wording.percentiles(figures.tpot_ms)} ms.",
-        f"Context {wording.context(row)}, peak memory {figures.peak_memory_mib:,.0f} MiB.",
+        f"Context {wording.context(row)}, peak memory {figures.peak_memory_mib:,.0f} MiB{filled}.",
     ]

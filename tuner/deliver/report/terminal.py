@@ -57,7 +57,9 @@ def print_result(result: Result, *, in_full: bool = False, options: Sequence[str
         print_wrapped("", *again)
     print_lines("", f"Next: {summary.next_step(result, options)}")
     warnings = summary.warnings(result)[:MAX_WARNINGS]
-    print_wrapped(*(f"Warning: {warning}" for warning in warnings), style="yellow")
+    for warning, _, command in (one.partition(" Run: ") for one in warnings):
+        print_wrapped(f"Warning: {warning}", style="yellow")
+        print_lines(*[f"  Run: {command}"] * bool(command), style="yellow")
     if in_full:
         _print_details(result)
     elif len(result.notes) > len(warnings) or wording.failures(result):
