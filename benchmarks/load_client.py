@@ -32,7 +32,6 @@ from tuner.measure.runner import Runner, Session
 from tuner.prove.figures import figures
 
 PROMPT_CHARACTERS, SLOT_TOKENS = 200, 384
-TARGET_TOKENS_PER_S = 600
 FIELDS = {"ignore_eos": True, "temperature": 0}
 
 
@@ -138,7 +137,6 @@ def cpu(given: argparse.Namespace, folder: Path) -> None:
     rate = figures([launch]).output_tokens_per_s.value
     share = (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
     print(f"{users} users, {rate:.0f} tokens a second: {share:.1%} of a core.")
-    print(f"In proportion, {share * TARGET_TOKENS_PER_S / rate:.1%} at {TARGET_TOKENS_PER_S} tokens a second.")
 
 
 def main() -> None:
