@@ -135,7 +135,7 @@ class LiveServer(Server):
         return self._observer.peaks_mib or super().peak_memory_by_device_mib(devices)
 
     def cpu_wait_s(self) -> float:
-        return self.client.clock.cpu_wait_s(self._observer.pids())
+        return self._observer.cpu_wait_s(self.client.clock)
 
     def _servable(self, task: Task, prompts: dict[str, tuple[int, ...]], serving: Serving) -> Task:
         for turn, request in enumerate(task):

@@ -11,6 +11,7 @@ from tuner.core.errors import CannotRun
 from tuner.core.records import Failure, Outcome
 from tuner.machine.gpu import Gpu
 from tuner.machine.launchers.base import Running
+from tuner.measure.clock import Clock
 from tuner.measure.conditions import Conditions
 from tuner.measure.diagnosis import diagnose
 from tuner.measure.reported import reported_mib
@@ -26,8 +27,8 @@ class Observer:
     peak_mib = 0.0
     peaks_mib: Mapping[str, float] = {}  # by device
 
-    def pids(self) -> frozenset[int]:
-        return frozenset()
+    def cpu_wait_s(self, clock: Clock) -> float:
+        return 0.0
 
     def checked_memory_mib(self) -> float:
         return 0.0
@@ -67,8 +68,10 @@ class Watchdog(Observer):
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
 
-    def pids(self) -> frozenset[int]:
-        return self._running.pids()
+    def cpu_wait_s(self, clock: Clock) -> float:
+        """A server on another machine's processor may have waited at any time, so no slowness is held against it."""
+        pids = self._running.pids()
+        return clock.now() if self._gpu.card.is_cpu and not pids else clock.cpu_wait_s(pids)
 
     def energy_j(self) -> float | None:
         return None if self._gpu.card.is_cpu else self._gpu.read().energy_j
