@@ -238,7 +238,7 @@ def engines() -> Iterator[str]:
 
 
 def limits() -> Iterator[str]:
-    mib, body = 2**20, BodyLimits()
+    mib, body, patience = 2**20, BodyLimits(), cluster.Patience()
     found = {
         "MiB of a workload, as a file or a folder": files.MAX_FILE_MIB,
         "MiB of a text file in such a folder; a larger one is skipped": sources.MAX_TEXT_FILE_MIB,
@@ -263,10 +263,10 @@ def limits() -> Iterator[str]:
         "MiB of any other reply; then the trial is `bad-output`": body.body_mib,
         "MiB of an error's body; then the trial is `bad-output`": body.error_mib,
         "Seconds for a server to load its model; then the trial is `hang`": live_testbed.LOAD_TIMEOUT_S,
-        "Seconds for a pod to be scheduled and to find its image; then exit code 1": pod.OBSTACLE_S,
-        "Seconds for a pod's volumes to mount; then exit code 1": pod.WARNING_S,
+        "Seconds for a pod to be scheduled and to find its image; then exit code 1": patience.obstacle_s,
+        "Seconds for a pod's volumes to mount; then exit code 1": patience.warning_s,
         "Seconds for a pod to start; then exit code 1": pod.START_S,
-        "Seconds of silence from the Kubernetes API; then exit code 1": cluster.OUTAGE_S,
+        "Seconds of silence from the Kubernetes API; then exit code 1": patience.outage_s,
         "Seconds without a heartbeat; then another machine's study removes the pod": orphans.ABANDONED_S,
         "Trials in a report's sections on the search; beyond that, evenly spaced ones": effects.MAX_TRIALS,
         "Bytes of a request to the service; then status 413": access.MAX_BODY_BYTES,
