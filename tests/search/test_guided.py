@@ -1,5 +1,7 @@
 """The guided sampler, on a simulated card whose best config is known, and on the real engine."""
 
+from dataclasses import replace
+
 import pytest
 from scipy.optimize import brentq
 
@@ -75,6 +77,14 @@ def test_a_hybrid_never_drafts_on_more_slots_than_the_engine_can_roll_back(sampl
     result = study(testbed)
     assert max(one.knobs["parallel"] for one in testbed.launched if one.knobs["speculation"] == "mtp") == 2
     assert [note for note in result.notes if "can abort when over 2 slots" in note]
+
+
+def test_text_is_gathered_in_a_pool_that_an_older_build_does_not_cut():
+    setup = setup_of("-ngl 99 -c 2048", model="gemma-4-31b-q4_k_s", dialect="llama.cpp")
+    setup = replace(setup, target=setup.target.model_copy(update={"trained_context": 4096}))
+    space = setup.problem(setup.fit(80000), Trials(setup.baseline.config, [])).space
+    wide = space.on_many_slots(setup.baseline.config, setup.workload.search)
+    assert (wide.knobs["parallel"], wide.knobs["context"]) == (8, 4096)
 
 
 def test_no_launch_goes_to_a_chain_where_the_text_has_nothing_to_copy():

@@ -70,7 +70,10 @@ class SearchSpace:
         counts = (slots for slots in COUNTING_SLOTS if slots <= self.of(config).safe_slots(config.knobs["speculation"]))
         wide = ({**config.knobs, "parallel": slots, "kv_unified": is_shared, "context": context} for slots in counts)
         configs, fit = map(self.baseline.render, wide), self.of(config).fit
-        return next((one for one in configs if self.can_launch(one) and fit.should_fit(one)), None)
+        # Where a build cannot cap a slot, its context is the whole pool, which the server cuts to the trained length.
+        most = max(fit.model.target.trained_context, context)
+        sound = (one for one in configs if int(one.knobs["context"]) <= most and self.can_launch(one))
+        return next(filter(fit.should_fit, sound), None)
 
     def nearest(self, knobs: Knobs, speculation: Value) -> Point:
         """The point of this speculation that is most like these knobs."""
