@@ -75,7 +75,7 @@ def test_the_chart_runs_commands_that_the_cli_takes_on_studies_that_it_reads(hel
 
 
 def test_a_real_api_server_takes_the_charts_objects(helm, rendered, cluster):
-    for manifest, count in ((rendered, 6), (output(helm, "template", "runner", CHART), 4)):
+    for manifest, count in ((rendered, 6), (output(helm, "template", "runner", CHART), 5)):
         created = cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", given=manifest)
         assert created.count("created") == count
 
