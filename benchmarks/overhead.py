@@ -16,6 +16,7 @@ import psutil
 
 from tuner.cli.main import main
 from tuner.machine.launchers.process_group import ProcessGroup
+from tuner.measure.replay import sample_costs
 from tuner.store.store import Store
 
 STARTS = 20
@@ -57,7 +58,7 @@ def run() -> None:
     tried = [trial.launch for trial in store.trials(study) if trial.launch and trial.run_id == run_id]
     launches = [*tried, *store.launches(run_id)]
     loading_s = sum(launch.load_s or launch.total_s for launch in launches)
-    answering_s = sum(sample.reply.wall_s for launch in launches for sample in launch.samples)
+    answering_s = sum(seconds for launch in launches for _, seconds in sample_costs(launch))
     own_s = wall_s - loading_s - answering_s - sum(stopping)
     print(f"\nStudy: {wall_s:.1f} s and {len(launches)} launches")
     print(f"Server: {loading_s:.1f} s loading, {answering_s:.1f} s answering, {sum(stopping):.1f} s shutting down")

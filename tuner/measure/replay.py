@@ -37,7 +37,7 @@ class RecordedTestbed(Testbed):
         """Only for a recorded config. Whatever its first launch spent outside requests is charged at once."""
         recorded = self._launches[_key(config)]
         first = recorded[0]
-        self.charge(first.total_s - sum(seconds for _, seconds in _costs(first)))
+        self.charge(first.total_s - sum(seconds for _, seconds in sample_costs(first)))
         if first.log_tail:
             write_files({log_path: first.log_tail}, private=True)
         if not first.load_s:
@@ -52,7 +52,7 @@ class _ReplayServer(Server):
         self._testbed, self._first = testbed, launches[0]
         instead = self._first.message if self._first.outcome == Outcome.NOT_IN_EFFECT else ""
         self.startup = Startup(self._first.load_s, self._first.context_tokens, instead)
-        costs = [pair for launch in launches for pair in _costs(launch)][::-1]
+        costs = [pair for launch in launches for pair in sample_costs(launch)][::-1]
         self._samples = {(one.request_id, None if one.pinned else one.load): (one, cost_s) for one, cost_s in costs}
 
     def serve(self, tasks: Sequence[Task], load: Load, serving: Serving) -> None:
@@ -107,7 +107,7 @@ def _key(config: Config) -> object:
     return config.files.get("model"), frozenset(config.knobs.items())
 
 
-def _costs(launch: Launch) -> list[tuple[Sample, float]]:
+def sample_costs(launch: Launch) -> list[tuple[Sample, float]]:
     """Requests that overlapped share the time in which any of them ran."""
     groups: dict[tuple[Load, bool], list[Sample]] = defaultdict(list)
     for sample in launch.samples:
