@@ -226,7 +226,7 @@ def test_other_drafts_or_other_sampling_get_a_text_of_their_own(drafting):
 
 
 def test_counting_falls_back_on_the_deployed_slots_and_then_on_free_replies(drafting):
-    drafting.engine.follow(when({}, **QUICK), when({"--parallel": 32}, fault="oom-at-load"))
+    drafting.engine.follow(when({}, **QUICK), when({"--parallel": "[2-9]|[1-9][0-9]"}, fault="oom-at-load"))
     assert len(night(drafting).counts.rounds) >= 12
     with closing(Store()) as store:
         launches = store.launches(store.runs(store.study())[0].id, purpose=Purpose.COUNT)
