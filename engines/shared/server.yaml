@@ -159,6 +159,7 @@ log:
   slots: n_slots = (\d+)
   kv_types: 'K \((\w+)\):.*V \((\w+)\):'
   kv_replaced: KV cache falling back to \w+  # and its size line still names the type that was asked for
+  no_expert_cache: MoE cache is disabled
   config_file: 'using config file: (.+)'
   speculation_type: adding speculative implementation '([\w-]+)'
   speculation_off:  # it says this and serves on

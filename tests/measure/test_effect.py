@@ -69,6 +69,12 @@ def test_layers_on_the_cpu_are_fine_where_they_were_asked_for(placement):
     assert instead(log, {"placement": placement}) == ""
 
 
+def test_an_expert_cache_that_the_server_drops_is_missed_only_where_experts_are_on_the_host():
+    log = LOG + "impl: no layer has all of its experts in host memory, MoE cache is disabled\n"
+    assert "switched the expert cache off" in instead(log, {"placement": "experts:12", "expert_cache": 800})
+    assert instead(log, {"placement": "gpu", "expert_cache": 800}) == ""
+
+
 def test_a_batch_may_be_clipped_to_the_context():
     assert instead(LOG.replace("= 2048", "= 1024"), {"context": 1024}, context_tokens=1024) == ""
 

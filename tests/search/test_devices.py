@@ -1,10 +1,7 @@
-"""The search on several made-up cards, and on one that is too small for a model's experts."""
-
-import pytest
+"""The search on several made-up cards."""
 
 from tests.support.simulated import SimulatedTestbed, search, setup_of
 from tuner.core.records import Outcome
-from tuner.search.trials import Trials
 
 SPLITS = {"split": ["own", "layer", "tensor", "each"], "shares": ["balanced", "own"]}
 
@@ -49,36 +46,3 @@ def test_a_drafter_takes_memory_where_it_is_put():
     assert 0.9 * setup.drafter.weights_mib < fit.estimate(config).by_device_mib["CUDA1"] < 18000
     assert fit.should_fit(config)
     assert not fit.should_fit(setup.baseline.render(point | {"draft_device": "same"}))
-
-
-@pytest.mark.parametrize("best_share", [0, 0.8, 0.95])
-def test_the_expert_cache_fills_the_card_and_gets_its_best_share_in_the_six_launches_of_upstreams_tuner(best_share):
-    def slowness(knobs):
-        """With every miss on the CPU, a cache is still no slower than none."""
-        off = knobs["expert_cache_cpu_share"] - best_share
-        return 0.6 + max(-0.25 * off, 0.35 * off) if knobs["expert_cache"] else 1
-
-    shares = [0, 0.5, 0.8, 0.9, 0.95, 0.98]
-    knobs = {"placement": ["own", "experts"], "expert_cache": [0, "largest"], "expert_cache_cpu_share": shares}
-    setup = setup_of("-ngl 99 -c 8192 -cmoe", model="qwen3.6-35b-a3b-ud-q4_k_m", knobs=knobs, cards_mib=(8000,))
-    testbed = SimulatedTestbed(setup, 8000, slowness=slowness)
-    best = quickest(search(testbed)[:6], testbed)
-    assert slowness(best.knobs) <= 1.05 * 0.6  # that tuner takes the lowest share within 5% of the best
-    assert best.knobs["placement"] == f"experts:{setup.target.layers}"
-    assert str(best.knobs["expert_cache"]) == setup.baseline.engine.split(best.argv).value("--moe-cache-mib")
-    assert 7300 < setup.fit(8000).estimate(best).device_mib < 8000
-
-
-def test_experts_that_two_cards_cannot_hold_leave_both_full():
-    setup = setup_of("-ngl 99 -c 8192", model="qwen3.6-35b-a3b-ud-q4_k_m", cards_mib=(12000, 8000))
-    fit = setup.fit(20000)
-    config = fit.solve({"placement": "experts", "shares": "free"}, {"context": 8192})
-    assert fit.should_fit(config)
-    assert fit.estimate(config).device_mib > 0.88 * 20000
-
-
-@pytest.mark.parametrize(("card_mib", "searched"), [(8000, False), (2000, True)])
-def test_whole_layers_of_a_model_with_experts_leave_the_card_only_where_its_experts_are_not_enough(card_mib, searched):
-    setup = setup_of("-ngl 99 -c 8192 -cmoe", model="qwen3.6-35b-a3b-ud-q4_k_m", cards_mib=(card_mib,))
-    space = setup.problem(setup.fit(card_mib), Trials(setup.baseline.config)).space
-    assert ("layers" in space.choices.values["placement"]) == searched

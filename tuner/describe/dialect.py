@@ -98,6 +98,7 @@ class LogPatterns(Document):
     slots: str
     kv_types: str
     kv_replaced: str
+    no_expert_cache: str
     config_file: str
     speculation_type: str
     other_vocabulary: str

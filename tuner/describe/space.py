@@ -74,8 +74,8 @@ def derive(
         kept = []
         for written in (one for value in choices.values for one in (base.devices if value == EACH else [value])):
             value = own.get(knob) if written == OWN and knob not in SYMBOLIC else written
-            if (knob, value) == ("placement", "layers") and file.exhaustive and fits_without_experts:
-                continue  # it moves attention to the CPU too, and so is slower than moving experts
+            if knob == "placement" and value in ("layers", "fit") and file.exhaustive and fits_without_experts:
+                continue  # one moves attention to the CPU too, and the other moves experts with more memory to spare
             if knob == "speculation":
                 value = base.variant(str(value))
             if knob == "parallel" and written != OWN:

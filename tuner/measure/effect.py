@@ -11,6 +11,7 @@ from tuner.describe.speculation import chain
 from tuner.measure.reported import reported_mib
 
 NO_GPU = "The model was loaded on the CPU: this engine found no usable GPU."
+NO_EXPERT_CACHE = "The server switched the expert cache off: it caches no experts that the CPU has repacked."
 SMALLEST_BATCH = 64  # older builds raise a smaller one to this
 # A model that is wholly on one GPU runs in 2 graph splits, and attention on the CPU adds 2 for each layer.
 MAX_GRAPH_SPLITS = 10
@@ -72,6 +73,8 @@ def _off_the_gpu(knobs: Knobs, log: str, used_mib: Mapping[Device, float]) -> st
         if 0 < held_mib < MIN_RESIDENT_SHARE * (mib := allocated[device.name]):
             where = device.name if len(used_mib) > 1 else "the GPU"
             return f"Memory spilled to the host: of {mib:,.0f} MiB of buffers, {held_mib:,.0f} are on {where}."
+    if str(knobs.get("placement")).startswith("experts") and re.search(patterns.no_expert_cache, log):
+        return NO_EXPERT_CACHE
     if knobs.get("placement") != "gpu":
         return ""
     layers = re.search(patterns.offloaded, log)

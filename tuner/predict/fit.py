@@ -11,6 +11,7 @@ from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import BALANCED, LARGEST, OWN
 from tuner.describe.split import FREE
+from tuner.measure.effect import NO_EXPERT_CACHE
 from tuner.predict.demand import Demand, demand_of
 from tuner.predict.memory import Estimate, MemoryModel, Observation
 
@@ -45,6 +46,7 @@ class Fit:
         self._room = {name: mib / sum(offered.values()) for name, mib in offered.items()}
         self._unmetered = frozenset(one.name if self._room else None for one in devices if not one.is_metered)
         self._refused: list[Knobs] = []
+        self._caches_experts = True
         self.limit_mib, self.by_device_mib = limit_mib, by_device_mib
         self.model = MemoryModel(target, drafter)
         self._baseline = baseline
@@ -61,6 +63,7 @@ class Fit:
         self.model = self.model.corrected([*earlier, *seen])
         self._failed = [trial.config for trial in trials if trial.outcome == Outcome.OUT_OF_MEMORY]
         self._refused = [trial.config.knobs for trial in trials if _is_refused_split(trial, trials)]
+        self._caches_experts = not any(trial.message.startswith(NO_EXPERT_CACHE) for trial in trials)
         known_to_fit = max(
             (self.model.estimate(replace(one.demand, device=None)).needed_mib for one in seen), default=0
         )
@@ -134,6 +137,7 @@ class Fit:
     def is_hopeless(self, config: Config) -> bool:
         far_over = self._is_known(config) and self.estimate(config).needed_mib > DOUBTFUL_OVERSHOOT * self.limit_mib
         is_refused = any(config.knobs["split"] == knobs["split"] for knobs in self._refused)
+        is_refused |= bool(config.knobs.get("expert_cache")) and not self._caches_experts
         return far_over or is_refused or any(_asks_as_much(config.knobs, failed.knobs) for failed in self._failed)
 
     def largest_context(self, config: Config) -> int:
@@ -152,6 +156,10 @@ class Fit:
         if wants_largest:
             knobs["context"] = own["context"]
         kind = knobs.get("placement")
+        if wants_largest and (wants_cache or kind == "experts") and kind not in ("fit", OWN):
+            # Experts give way to the context. Solved first, they would leave it only what rounding spares.
+            moved = {"placement": f"experts:{self.model.target.layers}"} if kind == "experts" else {}
+            knobs["context"], wants_largest = self.largest_context(render(knobs | moved)) or own["context"], False
         if wants_cache and kind == "experts":  # the cache takes the memory that whole layers would have had
             knobs["placement"] = f"experts:{self.model.target.layers}"
         elif kind in ("experts", "ffn", "layers"):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tuner.core.history import Sample
 from tuner.core.records import Load
+from tuner.predict import host_experts
 from tuner.predict.regression import Floats
 from tuner.predict.speculation import Drafter, Rollback
 from tuner.predict.work import CheckedDraft, Work, checked_drafts
@@ -20,9 +21,11 @@ from tuner.predict.work import CheckedDraft, Work, checked_drafts
 # A pass's cost is interpolated between these numbers of tokens beyond the first. Kernels change above 8 and 16.
 KNOTS = np.array([0, 1, 2, 3, 4, 7, 8, 15, 16, 24, 32, 48, 64, 128, 1024])
 _AT_KNOTS = np.array([np.interp(np.arange(KNOTS[-1] + 1), KNOTS, unit) for unit in np.eye(len(KNOTS))]).T
-# After the knots: thousands of tokens of context, passes of a new size and the second of a size, further slots,
+# After the knots: the work on experts in host memory, which follows from them and the config.
+HOST = slice(len(KNOTS), len(KNOTS) + host_experts.COSTS)
+# Then thousands of tokens of context, passes of a new size and the second of a size, further slots,
 # and for the drafter: passes with it loaded, its steps, and its steps for each further slot.
-DEPTH, RESIZED, CAPTURED, SLOTS, LOADED, STEPS, SLOT_STEPS = range(len(KNOTS), len(KNOTS) + 7)
+DEPTH, RESIZED, CAPTURED, SLOTS, LOADED, STEPS, SLOT_STEPS = range(HOST.stop, HOST.stop + 7)
 COLUMNS = SLOT_STEPS + 1
 ONE_PASS_PROMPT_TOKENS = range(32, 257)
 

@@ -19,7 +19,8 @@ from tuner.describe.engine import Engine
 from tuner.describe.shape import ModelShape
 from tuner.predict import passes
 from tuner.predict.evidence import Evidence, Tally, evidence_of, imagined
-from tuner.predict.passes import STEPS, Timing
+from tuner.predict.host_experts import HostExperts
+from tuner.predict.passes import HOST, KNOTS, STEPS, Timing
 from tuner.predict.prefill import PrefillModel
 from tuner.predict.regression import Floats, Terms, knob_terms
 from tuner.predict.round_time import DRAFTER_STEP, LAUNCH_DOUBT, RoundTime, Timed
@@ -37,8 +38,10 @@ _DECODE_DOUBTS = {
     "memory": 0.005,
 }
 _PREFILL_DOUBTS = {"threads": 0.3, "placement": 0.5, "batch": 0, "ubatch": 0, "prefill": 0.1, "cache": 0.3, "load": 0.1}
-_DECODE_DOUBTS |= {"split": 0.2, "expert_cache": 0.4}  # owners report 68% from a tensor split, and 32% from the cache
-_DECODE_DOUBTS |= {"expert_cache_cpu_share": 0.25}  # a guess: it moves misses between a link and the host's memory
+_DECODE_DOUBTS |= {"split": 0.2}  # owners report 68% from a tensor split
+_DECODE_DOUBTS |= {"expert_cache": 0, "expert_cache_cpu_share": 0}  # they act through the counts
+_EXPERTS_DOUBTS = {"threads": 0.08}  # with experts on the host, the counts hold most of their effect
+_EXPERT_CACHE_DOUBT = 0.15
 _CHOICE_DOUBTS = {"model": 0.3, "build": 0.3, "drafter": 0}  # a drafter's file has costs of its own
 _BUILD_DRAFTER_DOUBT = 0.1  # a build may be quicker with one drafter alone
 _DRAFTER_PREFILL_DOUBT = 0.1
@@ -88,7 +91,7 @@ class PerformanceModel:
     def decode_ms(self, works: Sequence[Work], knobs: Knobs, load: Load) -> list[float]:
         """The server's time for each of these replies."""
         drafter, slots = self.speculation(knobs).drafter, self._slots(knobs, load)
-        costs_ms = self._weighed(self._round_time.costs_of(self.drafter_of(knobs)), knobs)
+        costs_ms = self._weighing(knobs) @ self._round_time.costs_of(self.drafter_of(knobs))
         costs_ms *= self._round_time.factor(self._terms(knobs, self._launches[0][0]))
         return [float(passes.expected_counts([one], drafter, slots) @ costs_ms) if one.passes else 0 for one in works]
 
@@ -203,9 +206,9 @@ class PerformanceModel:
     def _on(self, sources: Mapping[Evidence, Tally], knobs: Knobs) -> tuple[float, float, float]:
         """The logarithm of the time for a token on these texts, and its doubt from the costs and from the text."""
         tallies, weights, drafter = list(sources.values()), _weights(tuple(sources)), self.drafter_of(knobs)
-        counts, tokens = np.array([one.counts for one in tallies]), np.array([one.tokens for one in tallies])
-        terms = self._terms(knobs, self._launches[0][0])
-        ms, time_doubt = self._round_time.ms(self._weighed(weights @ counts, knobs), drafter, terms)
+        counts = np.array([one.counts for one in tallies]) @ self._weighing(knobs)
+        tokens = np.array([one.tokens for one in tallies])
+        ms, time_doubt = self._round_time.ms(weights @ counts, drafter, self._terms(knobs, self._launches[0][0]))
         # The standard error over the launches' texts, with what is typical counted as one launch more.
         each_ms = counts @ self._round_time.costs_of(drafter)
         typical = _TEXT_DOUBT * sum(tally.accepted for tally in tallies) / tokens.sum()
@@ -219,12 +222,21 @@ class PerformanceModel:
         assert tally  # any reply tells what no speculation would do
         return guess, tally
 
-    def _weighed(self, counts: Floats, knobs: Knobs) -> Floats:
-        """A draft model's step is first expected to cost its share of the weights."""
-        drafter, weighed = self.speculation(knobs).drafter, counts.copy()
+    def _weighing(self, knobs: Knobs) -> Floats:
+        """The matrix that turns counts of passes into this config's work.
+
+        A draft model's step is first expected to cost its share of the weights.
+        """
+        drafter, weighing = self.speculation(knobs).drafter, np.eye(passes.COLUMNS)
         if drafter and drafter.is_whole_model:
-            weighed[STEPS] *= max(self.drafter_share / DRAFTER_STEP, 1)
-        return weighed
+            weighing[STEPS] *= max(self.drafter_share / DRAFTER_STEP, 1)
+        if (host := HostExperts.of(self.target, knobs)).absent:
+            weighing[: len(KNOTS), HOST] = host.counts(KNOTS + 1.0)
+        return weighing
+
+    def _as_timed(self, timings: Sequence[Timing], knobs: Knobs, run: int | None, drafter: str | None) -> Timed:
+        weighing = self._weighing(knobs)
+        return Timed(drafter, self._terms(knobs, run), [Timing(one.counts @ weighing, one.ms) for one in timings])
 
     @cached_property
     def _timed(self) -> list[Timed]:
@@ -240,14 +252,14 @@ class PerformanceModel:
                     it.decoded_tokens for it in seen.replies
                 )
                 timings = [Timing(tally.counts, ms_per_token * tally.tokens / users)]
-            weighed = [Timing(self._weighed(timing.counts, knobs), timing.ms) for timing in timings]
-            found.append(Timed(self.drafter_of(knobs), self._terms(knobs, run), weighed))
+            found.append(self._as_timed(timings, knobs, run, self.drafter_of(knobs)))
         return found
 
     @cached_property
     def _round_time(self) -> RoundTime:
         """A short prompt is one large batch too, and shows their cost before any launch has drafted that many."""
-        prompts = Timed(None, self._timed[0].terms, passes.prompt_timings(self._reference.counted))
+        run, reference, _ = self._launches[0]
+        prompts = self._as_timed(passes.prompt_timings(reference.counted), reference.config.knobs, run, None)
         return RoundTime.fit([*self._timed, prompts] if prompts.timings else self._timed)
 
     @cached_property
@@ -255,7 +267,7 @@ class PerformanceModel:
         ratios = [(launch.config.knobs, run, self._reading_ratio(launch)) for run, launch, _ in self._launches]
         launches = [(knobs, self._prefill_terms(knobs, run), ratio) for knobs, run, ratio in ratios if ratio]
         prompts = [sample.reply.prompt_tokens for sample in self._reference.counted]
-        return PrefillModel(prompts, launches or [(self._reference.config.knobs, {}, 1)])
+        return PrefillModel(self.target, prompts, launches or [(self._reference.config.knobs, {}, 1)])
 
     def _reading_ratio(self, launch: Launch) -> float | None:
         ours, theirs = ({one.request_id: one for one in each.counted} for each in (launch, self._reference))
@@ -278,7 +290,8 @@ class PerformanceModel:
     def _terms(self, knobs: Knobs, run: int | None) -> Terms:
         build, drafter = knobs.get("build"), self.drafter_of(knobs)
         paired: Terms = {("build with", build, drafter): _BUILD_DRAFTER_DOUBT} if build and drafter else {}
-        return {**self._knob_terms(knobs, _DECODE_DOUBTS), ("run", run): _RUN_DOUBT, **paired}
+        cached: Terms = {"expert cache": _EXPERT_CACHE_DOUBT} if knobs.get("expert_cache") else {}
+        return {**self._knob_terms(knobs, _DECODE_DOUBTS), ("run", run): _RUN_DOUBT, **paired, **cached}
 
     def _prefill_terms(self, knobs: Knobs, run: int | None) -> Terms:
         others: Terms = {("run", run): _RUN_DOUBT, ("drafter", self.drafter_of(knobs)): _DRAFTER_PREFILL_DOUBT}
@@ -287,6 +300,7 @@ class PerformanceModel:
     def _knob_terms(self, knobs: Knobs, table: Mapping[str, float]) -> dict[Hashable, float]:
         """A knob that changes the drafts acts through the counts alone."""
         usual, table = self._reference.config.knobs, {**table, **_CHOICE_DOUBTS}
+        table |= _EXPERTS_DOUBTS if self.target.is_moe and "placement" in usual else {}
         affected = ((knob, self.engine.knob(knob).affects) for knob in {**usual, **knobs})
         doubts = {
             knob: table.get(knob, max(table.get(effect, 0) for effect in affects))

@@ -6,17 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuner.core.records import Knobs
+from tuner.describe.shape import ModelShape
+from tuner.predict.host_experts import HostExperts
 from tuner.predict.regression import Terms, design_of, in_columns
 
 # On an H100, ubatch 64, 256 and 1,024 gave 2,651, 3,916 and 4,328 tokens a second: a pass costs 45 tokens more.
 _PASS_TOKENS = 45
+_UPLOAD_TOKENS = 2000  # a first guess at what a pass costs more if it has to upload all experts
 _PASSES_DOUBT = 0.06
 _NOISE = 0.04
 
 
 class PrefillModel:
-    def __init__(self, prompt_tokens: Sequence[int], launches: Sequence[tuple[Knobs, Terms, float]]) -> None:
+    def __init__(
+        self, target: ModelShape, prompt_tokens: Sequence[int], launches: Sequence[tuple[Knobs, Terms, float]]
+    ) -> None:
         """Each launch comes with its time as a multiple of the reference's."""
+        self._target = target
         self._prompt_tokens = prompt_tokens
         self._columns, design = design_of([self._with_passes(knobs, terms) for knobs, terms, _ in launches])
         misses = np.array([math.log(ratio) - self._prior(knobs) for knobs, _, ratio in launches])
@@ -39,4 +45,5 @@ class PrefillModel:
         return sum(-(-tokens // ubatch) for tokens in self._prompt_tokens)
 
     def _prior(self, knobs: Knobs) -> float:
-        return math.log1p(sum(self._prompt_tokens) + _PASS_TOKENS * self._passes(knobs))
+        pass_tokens = _PASS_TOKENS + _UPLOAD_TOKENS * HostExperts.of(self._target, knobs).absent
+        return math.log1p(sum(self._prompt_tokens) + pass_tokens * self._passes(knobs))

@@ -36,10 +36,6 @@ def knob_terms(knobs: Knobs, reference: Knobs, doubts: Mapping[str, float]) -> d
         if isinstance(value, int) and isinstance(usual, int) and not isinstance(value, bool):
             doublings = math.log2(max(value, 1) / max(usual, 1))
             terms[knob, "trend"], terms[knob, value] = doubt * math.tanh(doublings), doubt / 3
-        elif isinstance(value, float) and isinstance(usual, float) and 0 <= min(value, usual) <= max(value, usual) <= 1:
-            # A share of work is best where both sides take equally long, which may be anywhere between its ends.
-            terms[knob, "trend"], terms[knob, value] = 2 * doubt * (value - usual), doubt / 5
-            terms[knob, "bend"] = 4 * doubt * (value * (1 - value) - usual * (1 - usual))
         else:
             terms[knob, str(value).partition(":")[0], "kind"], terms[knob, value] = doubt, doubt / 5
     return terms

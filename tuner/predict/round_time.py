@@ -11,6 +11,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from threadpoolctl import ThreadpoolController
 
+from tuner.predict import host_experts
 from tuner.predict.passes import COLUMNS, KNOTS, LOADED, Timing
 from tuner.predict.regression import Floats, Terms, design_of, in_columns
 
@@ -54,7 +55,7 @@ class RoundTime:
         counts = np.array([_laid_out(it.counts, one.drafter, drafters) for one in launches for it in one.timings])
         log_ms = np.log([timing.ms for one in launches for timing in one.timings])
         noise = np.sqrt(_NOISE**2 + _NOISE_OF_ONE_PASS**2 / counts[:, : len(KNOTS)].sum(axis=1))
-        shape = counts.shape[1] + 2
+        shape = counts.shape[1] + 2 + host_experts.TERMS - host_experts.COSTS
         size = shape + len(columns)
         unit_ms = float(np.exp(np.median(log_ms - np.log(counts @ _costs(np.zeros(shape))))))
 
@@ -103,13 +104,15 @@ def _laid_out(counts: Floats, drafter: str | None, drafters: Sequence[str | None
 
 
 def _costs(terms: Floats) -> Floats:
-    """The terms are on the last axis: the level, the line's step and slope, its bends, and the other costs."""
-    plain, any_draft, token, bends, others = np.split(terms, [1, 2, 3, 2 + len(KNOTS)], axis=-1)
+    """The terms are on the last axis: the level, the line's step and slope, its bends, the host, and the rest."""
+    ends = np.cumsum([1, 1, 1, len(KNOTS) - 1, host_experts.TERMS])
+    plain, any_draft, token, bends, host, others = np.split(terms, ends, axis=-1)
     line = 1 + (KNOTS > 0) * _ANY_DRAFT * np.exp(_SPREAD * any_draft) + KNOTS * _DRAFTED_TOKEN * np.exp(_SPREAD * token)
     line[..., 1:] *= np.exp(_BEND * np.cumsum(bends, axis=-1))
     drafters = (others.shape[-1] - len(_OTHER_COSTS)) // len(_DRAFTER_COSTS)
     usual = np.array(_OTHER_COSTS + _DRAFTER_COSTS * drafters)
-    costs: Floats = np.exp(plain) * np.concatenate([line, usual * np.exp(_SPREAD * others)], axis=-1)
+    shares = [line, host_experts.costs(host), usual * np.exp(_SPREAD * others)]
+    costs: Floats = np.exp(plain) * np.concatenate(shares, axis=-1)
     return costs
 
 

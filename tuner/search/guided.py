@@ -33,7 +33,8 @@ NEW_CONTEXT = 1.3  # the largest context moves by less with the depth of the dra
 MAX_CACHE_TYPES = 3
 DEEP_DRAFT = 12
 MIN_COPIED_SHARE = 0.03
-GIVING_WAY = ("kv_type", "placement", "split", "context", "shares", "ubatch")  # for a config to fit, the last one first
+# For a config to fit, the last one first.
+GIVING_WAY = ("kv_type", "expert_cache", "placement", "split", "context", "shares", "ubatch")
 
 
 @dataclass(frozen=True)
@@ -125,9 +126,12 @@ class Guided:
             if name not in self._kept or max(map(_promise, seen.values())) > self._top - FRONT_SLACK:
                 study.optimize(lambda trial: promise(suggest(trial, choices, knobs)), n_trials=count)
             usual = problem.space.config({"speculation": starts[0]["speculation"]}).knobs
-            for knob in knobs:  # so few trials leave changes that gain nothing, and blur what a launch teaches
+            # So few trials leave changes that gain nothing, and pass by values that do. A shared knob needs no replay
+            # of the text, so all its values are tried.
+            for knob in knobs:
                 top = max(seen.values(), key=_promise).point
-                promise({**{it: top[it] for it in knobs}, knob: problem.space.by_distance(knob, usual.get(knob))[0]})
+                for value in problem.space.by_distance(knob, usual.get(knob))[: None if name is None else 1]:
+                    promise({**{it: top[it] for it in knobs}, knob: value})
         pool = sorted(seen.values(), key=_promise, reverse=True)
         self._kept[name] = [one.point for one in pool[:KEPT_POINTS]]
         return pool
