@@ -295,7 +295,13 @@ class PerformanceModel:
 
     def _prefill_terms(self, knobs: Knobs, run: int | None) -> Terms:
         others: Terms = {("run", run): _RUN_DOUBT, ("drafter", self.drafter_of(knobs)): _DRAFTER_PREFILL_DOUBT}
-        return {**self._knob_terms(knobs, _PREFILL_DOUBTS), **others}
+        return {**self._knob_terms(knobs, self._prefill_doubts), **others}
+
+    @cached_property
+    def _prefill_doubts(self) -> Mapping[str, float]:
+        """The prompt cache has nothing to gain until some launch has read a history again."""
+        rereads = any(one.reread_tokens for _, launch, _ in self._launches for one in launch.counted)
+        return _PREFILL_DOUBTS if rereads else _PREFILL_DOUBTS | {"cache": 0}
 
     def _knob_terms(self, knobs: Knobs, table: Mapping[str, float]) -> dict[Hashable, float]:
         """A knob that changes the drafts acts through the counts alone."""
