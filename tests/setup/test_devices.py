@@ -122,7 +122,6 @@ RTX, SMALL, RADEON = "NVIDIA GeForce RTX 3090", "NVIDIA GeForce RTX 3060", "AMD 
         ([RTX], [f"Vulkan0: {RADEON}", f"Vulkan1: {RTX}"], "3090", {"Vulkan1": "GPU-0"}),
         ([SMALL, RTX], [f"CUDA0: {RTX}", f"CUDA1: {SMALL}"], "all", {"CUDA0": "GPU-1", "CUDA1": "GPU-0"}),
         ([RTX, RTX], [f"CUDA0: {RTX}", f"CUDA1: {RTX}"], "1,0", {"CUDA0": "GPU-1", "CUDA1": "GPU-0"}),
-        ([RTX], [f"CUDA{n}: {RTX} (dev p0/v{n})" for n in (0, 1)], None, {"CUDA0": None, "CUDA1": None}),
     ],
 )
 def test_devices_are_the_engines_and_nvml_meters_those_that_it_knows(
@@ -141,3 +140,11 @@ def test_an_unknown_device_or_a_malformed_list_is_refused_with_those_that_are_th
     binary = listing(tmp_path, f"Vulkan0: {RADEON}", "Vulkan1: Intel Graphics")
     with pytest.raises((BadInput, CannotRun), match=r"Vulkan0 \(AMD.*Vulkan1 \(Intel"):
         find_gpu(Settings(gpu=wanted, binary=binary), Deployment())
+
+
+def test_virtual_devices_are_named_so_and_hold_their_card(tmp_path, monkeypatch):
+    attach(monkeypatch, Device("NVIDIA H200", 143771, "GPU-a"))
+    binary = listing(tmp_path, *(f"CUDA{place}: NVIDIA H200 (dev p0/v{place})" for place in range(2)))
+    for wanted in (None, "all"):
+        card = find_gpu(Settings(gpu=wanted, binary=binary), Deployment()).card
+        assert (card.name, card.uuids, card.unmetered) == ("2 x virtual NVIDIA H200", ["GPU-a"], ["CUDA0", "CUDA1"])

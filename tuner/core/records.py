@@ -1,5 +1,6 @@
 """What is launched, what is asked and what comes back."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -187,6 +188,12 @@ class Device:
     def backend(self) -> str:
         return self.name.rstrip("0123456789")
 
+    @property
+    def host_card(self) -> int | None:
+        """For one of the virtual devices that GGML_CUDA_DEVICES makes, the place of its card among CUDA's."""
+        found = re.search(r" \(dev p(\d+)/v\d+\)$", self.description)
+        return int(found[1]) if found else None
+
 
 @dataclass(frozen=True)
 class Card:
@@ -219,7 +226,7 @@ class Card:
 
     @property
     def uuids(self) -> list[str]:
-        return self.uuid.split(",") if self.uuid else [device.uuid for device in self.devices if device.uuid]
+        return self.uuid.split(",") if self.uuid else list(dict.fromkeys(one.uuid for one in self.devices if one.uuid))
 
     @property
     def is_attached(self) -> bool:

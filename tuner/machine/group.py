@@ -17,8 +17,8 @@ UNREPORTED_MIB = 384
 class ListedGpu(Gpu):
     """As --list-devices showed it. It has no meter, so what it reads never changes."""
 
-    def __init__(self, description: str, total_mib: float, free_mib: float) -> None:
-        self.card = Card(description, total_mib)
+    def __init__(self, description: str, total_mib: float, free_mib: float, uuid: str | None = None) -> None:
+        self.card = Card(description, total_mib, uuid)
         self._reading = Reading(total_mib - free_mib, max(free_mib - UNREPORTED_MIB, 0))
 
     def read(self) -> Reading:
@@ -62,16 +62,22 @@ def _total(figures: Sequence[float | None]) -> float | None:
 
 
 def card_of(devices: Sequence[Device]) -> Card:
-    """An RPC device is described by its address, which says nothing of what it is."""
-    kinds = Counter("RPC device" if one.backend == "RPC" else re.sub(r" \(.*", "", one.description) for one in devices)
+    kinds = Counter(map(_kind, devices))
     name = " + ".join(kind if count == 1 else f"{count} x {kind}" for kind, count in kinds.items())
     return Card(name, sum(one.total_mib for one in devices), devices=tuple(devices))
+
+
+def _kind(device: Device) -> str:
+    if device.backend == "RPC":  # it is described by its address, which says nothing of what it is
+        return "RPC device"
+    return "virtual " * (device.host_card is not None) + re.sub(r" \(.*", "", device.description)
 
 
 def listed_gpus(listing: str, nvidia: Sequence[Gpu]) -> dict[str, Gpu]:
     """The devices in the output of --list-devices, in the order in which the server fills them.
 
     NVML meters those that it can tell by name. CUDA keeps cards of one name in NVML's order, and Vulkan need not.
+    A virtual device has no meter of its own, but whoever uses it holds its card.
     """
     rows = [row for row in _LISTED.findall(listing) if int(row[2])]  # BLAS has no memory
     unclaimed, found = list(nvidia), {}
@@ -80,5 +86,7 @@ def listed_gpus(listing: str, nvidia: Sequence[Gpu]) -> dict[str, Gpu]:
         if alike and (name.startswith("CUDA") or len(alike) == sum(row[1] == description for row in rows) == 1):
             found[name] = unclaimed.pop(unclaimed.index(alike[0]))
         else:
-            found[name] = ListedGpu(description, int(total_mib), int(free_mib))
+            place = Device(name, description).host_card
+            uuid = nvidia[place].card.uuid if place is not None and place < len(nvidia) else None
+            found[name] = ListedGpu(description, int(total_mib), int(free_mib), uuid)
     return found

@@ -115,6 +115,12 @@ def test_a_container_asks_for_all_the_devices_of_its_study(names, uuid, count, f
     assert (resources or {}).get("limits", {}).get("nvidia.com/gpu", 0) == count
 
 
+def test_virtual_devices_ask_for_the_one_card_that_they_divide(made_up, render):
+    devices = tuple(Device(f"CUDA{place}", f"A card (dev p0/v{place})", 12000, "GPU-a") for place in range(2))
+    result = made_up(card=Card("Virtual", 24000, devices=devices), image=IMAGE)
+    assert pod(render(api.export(result, "helm")))["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == 1
+
+
 def test_probes_follow_the_servers_prefix_and_certificate(render):
     values = api.export("-m /m/a.gguf --api-prefix /llm --ssl-cert-file /m/c.pem", "helm")
     probe = pod(render(values))["containers"][0]["readinessProbe"]["httpGet"]

@@ -67,7 +67,8 @@ class Exported:
     @property
     def gpu_count(self) -> int:
         """Of NVIDIA cards: all that the trials saw, since a config names a card by its place among them."""
-        places = [int(one.name.removeprefix("CUDA")) + 1 for one in self.card.members if one.backend == "CUDA"]
+        cuda = (one for one in self.card.members if one.backend == "CUDA")
+        places = [1 + (int(one.name.removeprefix("CUDA")) if one.host_card is None else one.host_card) for one in cuda]
         return len(self.card.uuids) if self.card.uuid else max([len(self.card.uuids), *places])
 
     @property
