@@ -17,7 +17,9 @@ rollback_architectures:
   [qwen35, qwen35moe, qwen4exp, nemotron_h, nemotron_h_moe, lfm2, lfm2moe, lfm3, kimi-k3, kimi-k31, clover_moe,
    deepseek4, deepseek41, glm5-next, bailingmoe3, inkling2, inkling2_loop]
 kv_types: [f32, f16, bf16, q8_0, f8_e4m3, q5_1, q5_0, q4_1, q4_0, iq4_nl]
-defaults: {--spec-draft-n-max: 3, --spec-draft-p-min: 0.0, --spec-draft-sampling: greedy, --checkpoint-min-step: 8192}
+defaults:
+  {--spec-draft-n-max: 3, --spec-draft-p-min: 0.0, --spec-draft-sampling: greedy, --checkpoint-min-step: 8192,
+   --load-mode: auto}
 adds: [--moe-cache-mib, --moe-cache-cpu-share, --load-mode, --n-cpu-ffn, --kv-unified-per-slot, --checkpoint-min-step]
 lacks: [--mlock, --mmap, --no-mmap, --direct-io, --no-direct-io, --defrag-thold, --checkpoint-every-n-tokens]
 speculation:

@@ -29,6 +29,8 @@ knobs:
   expert_cache: {values: [own, 0, largest], larger_than_card: true}
   # The shares among which upstream's scripts/moe-cache-tune.py picks.
   expert_cache_cpu_share: {values: [own, 0, 0.5, 0.8, 0.9, 0.95, 0.98], larger_than_card: true}
+  # `none` pins the experts in host memory, from where the card uploads them several times as fast.
+  load_mode: {values: [own, none], larger_than_card: true}
   # On several devices. `each` is every device alone.
   split: [own, layer, tensor, each]
   shares: [balanced, own]

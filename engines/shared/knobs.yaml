@@ -26,6 +26,7 @@ placement: {type: text, affects: [memory, decode, prefill]}
 expert_cache: {flag: --moe-cache-mib, least: 0, affects: [memory, decode], for_experts: true, words: "expert cache {} MiB"}
 expert_cache_cpu_share:
   {flag: --moe-cache-cpu-share, type: probability, affects: [decode], for_experts: true, words: "{} of misses on the CPU"}
+load_mode: {flag: --load-mode, type: text, affects: [decode, prefill], for_experts: true, words: "load mode {}"}
 
 # On several devices.
 split: {type: text, affects: [memory, decode, prefill], words: "split: {}"}

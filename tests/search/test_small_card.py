@@ -1,7 +1,7 @@
 """The search on a made-up card that is too small for a model's experts."""
 
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -21,6 +21,10 @@ class SmallCard(SimulatedTestbed):
 
     link: float = 12  # MiB a millisecond
     cpu: float = 50
+    pinning: float = 1  # times as fast
+
+    def link_of(self, knobs):
+        return self.link * (self.pinning if knobs["load_mode"] == "none" else 1)
 
     def host(self, knobs):
         layers = placement.parse(knobs["placement"])[1]
@@ -30,20 +34,22 @@ class SmallCard(SimulatedTestbed):
     def pass_ms(self, knobs, batch, steps):
         (layers, host_mib, uncached), share = self.host(knobs), knobs["expert_cache_cpu_share"]
         read_mib, rest_ms = host_mib * (1 - (31 / 32) ** batch), 6 + 0.1 * layers + 0.15 * (batch - 1)
-        cpu = self.cpu * min(knobs["threads"] / 6, 1)
+        link, cpu = self.link_of(knobs), self.cpu * min(knobs["threads"] / 6, 1)
         if batch >= 32 or uncached == 1:
-            return rest_ms + read_mib * uncached / (self.link if batch >= 32 else cpu)
+            return rest_ms + read_mib * uncached / (link if batch >= 32 else cpu)
         missed_mib = read_mib * 0.8 * uncached**2.7 * (1 + 0.15 * share**4)
-        paths_ms = missed_mib * (1 - share) / self.link, missed_mib * share / cpu
+        paths_ms = missed_mib * (1 - share) / link, missed_mib * share / cpu
         return rest_ms + sum(paths_ms) - 0.6 * min(paths_ms) + 0.03 * layers * bool(share)
 
     def prompt_ms(self, knobs):
         _, host_mib, uncached = self.host(knobs)
-        return 0.2 * PROMPT_TOKENS + -(-PROMPT_TOKENS // knobs["ubatch"]) * (20 + 0.7 * host_mib * uncached / self.link)
+        pass_ms = 20 + 0.7 * host_mib * uncached / self.link_of(knobs)
+        return 0.2 * PROMPT_TOKENS + -(-PROMPT_TOKENS // knobs["ubatch"]) * pass_ms
 
 
-def small_card(card_mib=8000, **settings):
-    return setup_of("-ngl 99 -c 8192 -cmoe -t 8", model=MODEL, cards_mib=(card_mib,), **settings)
+def small_card(card_mib=8000, host_mib=16000, flags="", **settings):
+    setup = setup_of(f"-ngl 99 -c 8192 -cmoe -t 8 {flags}", model=MODEL, cards_mib=(card_mib,), **settings)
+    return replace(setup, host_mib=host_mib)
 
 
 @pytest.mark.parametrize(("link", "cpu"), [(6, 50), (22, 25), (50, 30)])
@@ -58,6 +64,30 @@ def test_the_default_space_gives_the_cache_the_card_and_the_misses_their_best_sh
     assert str(best.knobs["expert_cache"]) == setup.baseline.engine.split(best.argv).value("--moe-cache-mib")
     assert 7300 < setup.fit(8000).estimate(best).device_mib < 8000
     assert len(result.trials) <= 10
+
+
+def test_pinning_is_found_together_with_the_share_that_suits_it():
+    testbed = SmallCard(small_card(host_mib=64000, budget=600), 8000, link=8, cpu=25, pinning=6)
+    knobs = study(testbed).recommended.config.knobs
+    assert (knobs["load_mode"], knobs["expert_cache_cpu_share"] <= 0.5) == ("none", True)
+
+
+@pytest.mark.parametrize(
+    ("host_mib", "flags", "modes"),
+    [
+        (32000, "", ("auto", "none")),
+        (24000, "", ("auto",)),
+        (32000, "--cache-ram 16384", ("auto",)),
+        (64000, "--cache-ram -1", ("auto",)),
+        (24000, "-lm dio", ("dio",)),
+        (24000, "-lm none", ("none",)),
+    ],
+)
+def test_experts_are_pinned_only_where_the_host_holds_them_beside_a_full_prompt_cache(host_mib, flags, modes):
+    setup = small_card(host_mib=host_mib, flags=flags)
+    choices = setup.problem(setup.fit(8000), Trials(setup.baseline.config)).space.choices
+    assert choices.values["load_mode"] == modes
+    assert ("load_mode none (the host's memory" in choices.notes[0]) == ("none" not in modes)
 
 
 def test_an_engine_that_switches_the_cache_off_costs_one_launch_and_whole_layers_fill_the_card():

@@ -15,6 +15,7 @@ from tuner.describe.engine import Engine
 
 FLAGS = frozenset({"--n-gpu-layers", "--cpu-moe", "--n-cpu-moe", "--n-cpu-ffn", "--override-tensor"})
 ALL_LAYERS = 999
+PINNING_MODES = ("none", "mlock", "dio")  # of --load-mode: the weights on the host are then in pinned memory
 
 
 def read(command: Command, layers: int, *, fits: bool) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tuner.core.errors import BadInput, did_you_mean
@@ -12,6 +12,7 @@ from tuner.describe.engine import Engine, is_plain_model, kv_pair
 from tuner.describe.flag_values import UNSET, typed
 from tuner.describe.flags import known_flags
 from tuner.describe.knobs import Baseline
+from tuner.describe.placement import PINNING_MODES
 from tuner.describe.shape import ModelShape
 from tuner.describe.space_file import EACH, LARGEST, OWN, SWITCH, USERS, Choices, SpaceFile
 from tuner.describe.speculation import chain
@@ -21,6 +22,7 @@ NOT_IN_ENGINE = "not in this engine"
 UNDESCRIBED = "no engine file describes it"
 ON_REQUEST = "list it under a space's flags to search it"
 PROMPT_CACHE_SHARE = 0.5  # of the host's memory, which the server does not have to itself
+PINNED_SHARE = 0.9  # of the same, for pinned experts and a full prompt cache: neither can be paged out
 SYMBOLIC = frozenset({"context", "placement"})  # their `own` is known only once the user's command has run
 
 
@@ -48,7 +50,7 @@ def derive(
     conversations: bool = False,
     host_mib: float | None = None,
 ) -> Space:
-    """`users` is the most requests at once that the load has, and `host_mib` bounds the prompt cache."""
+    """`users` is the most requests at once that the load has, and `host_mib` bounds what is kept on the host."""
     base = replace(base, target_shape=target, drafter_shape=drafter, searched_flags=tuple(file.flags))
     engine, own = base.engine, base.config.knobs
     values: dict[str, tuple[Value, ...]] = {"speculation": (own["speculation"],)}
@@ -88,6 +90,10 @@ def derive(
         if kept:
             numbers = all(not isinstance(value, str) for value in kept)
             values[knob] = tuple(sorted(kept) if numbers else kept)
+    if "load_mode" in values and not _can_pin(target, values.get("cache_ram", [own.get("cache_ram", 0)]), host_mib):
+        pinning = [it for it in values["load_mode"] if it in PINNING_MODES and it != own["load_mode"]]
+        values["load_mode"] = tuple(it for it in values["load_mode"] if it not in pinning) or (own["load_mode"],)
+        dropped["the host's memory may not hold the experts pinned"] = [f"load_mode {it}" for it in pinning]
     active = {
         speculation: tuple(
             knob for knob in values if knob != "speculation" and _applies(knob, searched[knob], speculation, base)
@@ -101,6 +107,11 @@ def derive(
     named = [f"{', '.join(dict.fromkeys(names))} ({why})" for why, names in dropped.items() if names]
     notes = (f"Not searched: {'; '.join(named)}.",) if named else ()
     return Space(values, active, notes, _calibrations(values, active, base))
+
+
+def _can_pin(target: ModelShape, prompt_caches_mib: Sequence[Value], host_mib: float | None) -> bool:
+    cache_mib = max(math.inf if int(mib) < 0 else int(mib) for mib in prompt_caches_mib)
+    return sum(target.per_layer(target.experts_mib)) + cache_mib <= PINNED_SHARE * (host_mib or 0)
 
 
 def with_drafter(space: Space, base: Baseline) -> Space:

@@ -38,9 +38,10 @@ _DECODE_DOUBTS = {
     "memory": 0.005,
 }
 _PREFILL_DOUBTS = {"threads": 0.3, "placement": 0.5, "batch": 0, "ubatch": 0, "prefill": 0.1, "cache": 0.3, "load": 0.1}
+_PREFILL_DOUBTS |= {"load_mode": 0.3}
 _DECODE_DOUBTS |= {"split": 0.2}  # owners report 68% from a tensor split
-_DECODE_DOUBTS |= {"expert_cache": 0, "expert_cache_cpu_share": 0}  # they act through the counts
-_EXPERTS_DOUBTS = {"threads": 0.08}  # with experts on the host, the counts hold most of their effect
+_DECODE_DOUBTS |= {"expert_cache": 0, "expert_cache_cpu_share": 0, "load_mode": 0}  # they act through the counts
+_EXPERT_THREADS_DOUBT = 0.12  # where the CPU computes all misses; the counts hold the rest of their effect
 _EXPERT_CACHE_DOUBT = 0.15
 _CHOICE_DOUBTS = {"model": 0.3, "build": 0.3, "drafter": 0}  # a drafter's file has costs of its own
 _BUILD_DRAFTER_DOUBT = 0.1  # a build may be quicker with one drafter alone
@@ -306,7 +307,8 @@ class PerformanceModel:
     def _knob_terms(self, knobs: Knobs, table: Mapping[str, float]) -> dict[Hashable, float]:
         """A knob that changes the drafts acts through the counts alone."""
         usual, table = self._reference.config.knobs, {**table, **_CHOICE_DOUBTS}
-        table |= _EXPERTS_DOUBTS if self.target.is_moe and "placement" in usual else {}
+        if (host := HostExperts.of(self.target, knobs)).absent:
+            table["threads"] = _EXPERT_THREADS_DOUBT * host.cpu_share
         affected = ((knob, self.engine.knob(knob).affects) for knob in {**usual, **knobs})
         doubts = {
             knob: table.get(knob, max(table.get(effect, 0) for effect in affects))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tuner.core.records import Knobs
 from tuner.describe.shape import ModelShape
-from tuner.predict.host_experts import HostExperts
+from tuner.predict.host_experts import PINNED_SPEEDUP, HostExperts
 from tuner.predict.regression import Terms, design_of, in_columns
 
 # On an H100, ubatch 64, 256 and 1,024 gave 2,651, 3,916 and 4,328 tokens a second: a pass costs 45 tokens more.
@@ -45,5 +45,6 @@ class PrefillModel:
         return sum(-(-tokens // ubatch) for tokens in self._prompt_tokens)
 
     def _prior(self, knobs: Knobs) -> float:
-        pass_tokens = _PASS_TOKENS + _UPLOAD_TOKENS * HostExperts.of(self._target, knobs).absent
+        host = HostExperts.of(self._target, knobs)
+        pass_tokens = _PASS_TOKENS + _UPLOAD_TOKENS * host.absent / (PINNED_SPEEDUP if host.is_pinned else 1)
         return math.log1p(sum(self._prompt_tokens) + pass_tokens * self._passes(knobs))

@@ -145,7 +145,7 @@ class Setup:
             fits_without_experts=fit.fits_without_experts(context),
             users=self.load.concurrency or max(int(base.config.knobs["parallel"]), 2),
             conversations=any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task),
-            host_mib=psutil.virtual_memory().total / 2**20,
+            host_mib=self.host_mib or psutil.virtual_memory().total / 2**20,
         )
         choices = with_drafter(choices, base) if "drafter" in dict(base.choice) else choices
         return SearchSpace(choices, base, fit, context, can_launch)
