@@ -101,3 +101,12 @@ def test_a_space_may_name_a_knob_of_the_users_own_engine_file(hub, tmp_path):
     space.write_text("knobs: {reuse: [0, 256]}")
     plan = api.plan(Settings(model="u/small", gpu="4090", engine=str(engine), space=str(space)))
     assert plan.space.values["reuse"] == (0, 256)
+
+
+@pytest.mark.parametrize(("limit", "modes"), [("64g", ("auto", "none")), ("1g", ("auto",))])
+def test_a_deployments_memory_limit_bounds_what_is_pinned(limit, modes, toys, tmp_path):
+    unit = tmp_path / "llama.service"
+    flags = f"-m {toys / 'toy-moe.gguf'} -ngl 99 -cmoe -c 4096 --cache-ram 1024"
+    unit.write_text(f"[Service]\nMemoryMax={limit}\nExecStart=llama-server {flags}\n")
+    plan = api.plan(Settings(source=str(unit), gpu="3060", engine="llama.cpp-v1"))
+    assert plan.space.values["load_mode"] == modes

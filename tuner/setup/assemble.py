@@ -1,5 +1,6 @@
 """A setup from the user's command, an engine and the models' headers."""
 
+import math
 import re
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
 from tuner.describe.translate import changes, translate
 from tuner.describe.vetting import refuse_untunable, vet_speculation
+from tuner.machine.host import HostGpu
 from tuner.machine.launchers.base import Launcher
 from tuner.machine.launchers.process import ProcessLauncher
 from tuner.setup import devices, engines
@@ -82,6 +84,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, *, on_hub: b
     env = {name: value for name, value in engine_variables(deployment.env).items() if name != devices.VISIBLE}
     dropped = {flag.name for flag in whole.flags} - {flag.name for flag in given.flags}
     notes += devices.device_notes(whole, deployment, card)
+    host_mib = launcher.host_mib() if launcher else HostGpu().card.total_mib
     return Setup(
         settings=settings.model_copy(update={"directory": deployment.cwd or Path.cwd() if is_local else None}),
         card=card,
@@ -94,6 +97,7 @@ def assemble(inputs: Inputs, card: Card, launcher: Launcher | None, *, on_hub: b
         written_argv=written.without(facts.launch_only | secret_flags(written)).argv if has_command else None,
         request_filter=deployment.request_filter,
         projector_mib=model_shape(ModelFile(projector), launcher, deployment, None).weights_mib if projector else 0,
+        host_mib=min(host_mib, (deployment.memory_limit_bytes or math.inf) / 2**20),
         env=env,
         version=inputs.version,
         program=tuple((engines.local_program(settings, deployment, card) or ()) if is_local else ()),

@@ -12,7 +12,6 @@ from tuner.deployments import Deployment, read_command, read_deployment
 from tuner.describe.engine import Engine
 from tuner.describe.translate import NoCounterpart
 from tuner.machine.gpu import Gpu
-from tuner.machine.host import HostGpu
 from tuner.machine.launchers.base import Launcher
 from tuner.machine.pause import paused, restore_paused
 from tuner.machine.profiles import profile_of
@@ -177,7 +176,6 @@ def prepared(
             stack.enter_context(card_claimed(store.database, gpu.card, machine.patience_s) if store else nullcontext())
         if not inputs.in_cluster:
             pause(settings.namespace)
-            setup = replace(setup, host_mib=HostGpu().card.total_mib)
             if gpu.card.unmetered:  # its free memory was listed before orphans and the user's server had let go of it
                 gpu = find_gpu(inputs.settings, inputs.written)
 

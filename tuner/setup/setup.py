@@ -62,7 +62,7 @@ class Setup:
     request_filter: RequestFilter | None = None
     model_file: ModelFile | None = None
     projector_mib: float = 0
-    host_mib: float | None = None  # the memory of the machine that the server runs on, where that is this one
+    host_mib: float | None = None  # the memory of the machine that the server runs on, or its deployment's limit
     env: Mapping[str, str] = field(default_factory=dict)  # what the engine reads, without secrets
     version: str = ""  # the engine's
     program: tuple[str, ...] = ()

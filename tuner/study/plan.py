@@ -9,11 +9,9 @@ from tuner.describe.engine import is_plain_model
 from tuner.describe.knobs import chain
 from tuner.describe.space import Space
 from tuner.describe.space_file import BALANCED
-from tuner.machine.host import HostGpu
 from tuner.machine.hub import with_shapes
 from tuner.machine.hub_names import MODEL
 from tuner.predict.fit import Fit
-from tuner.prove.prompt_cache import prompt_cache_overrun
 from tuner.search.space import SearchSpace
 from tuner.search.trials import Trials
 from tuner.setup.budget import concluding_seconds, expected_launch_s, expected_trials
@@ -58,7 +56,7 @@ class Plan:
 
 def make_plan(setup: Setup, attached: bool) -> Plan:
     settings = setup.settings
-    if attached and (overrun := prompt_cache_overrun(setup.baseline.config, HostGpu().card.total_mib)):
+    if attached and (overrun := setup.prompt_cache_warning(setup.baseline.config, None)):
         setup = replace(setup, notes=(*setup.notes, overrun))
     limit_mib, weights_mib = setup.planned_limit_mib, setup.target.weights_mib
     space = setup.problem(setup.fit(limit_mib), Trials(setup.baseline.config)).space

@@ -180,5 +180,8 @@ class LauncherContract:
         launcher.close()
         assert self.leftovers(launcher) == []
 
+    def test_it_knows_the_memory_of_the_servers_host(self, launcher):
+        assert 0 < launcher.host_mib() <= psutil.virtual_memory().total / 2**20
+
     def test_its_identity_is_stable(self, launcher):
         assert launcher.identity() == launcher.identity() != ""

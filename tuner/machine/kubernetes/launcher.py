@@ -99,6 +99,9 @@ class KubernetesLauncher(Launcher):
     def open(self, path: str) -> BinaryIO:
         return open_in_pod(self._execute, path)
 
+    def host_mib(self) -> float:
+        return pod_gpus(self._execute, self._latest_sample, cpu=True)[0].card.total_mib
+
     def flag_variables(self) -> dict[str, str]:
         """A tuner's pod has only the image's, of which upstream's all set the address."""
         listed = self._execute(["env"]).stdout.decode(errors="replace")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from tuner.machine.host import HostGpu
+
 
 @dataclass(frozen=True)
 class LaunchSpec:
@@ -63,6 +65,10 @@ class Launcher(ABC):
     def open_inside(self, path: str) -> BinaryIO:
         """As open(), but never a file of this machine that start() would have to mount for the server."""
         return self.open(path)
+
+    def host_mib(self) -> float:
+        """The memory of the machine that the server runs on."""
+        return HostGpu().card.total_mib
 
     def flag_variables(self) -> dict[str, str]:
         """The LLAMA_ARG_* variables that the image or the cluster sets, and that start() therefore removes."""

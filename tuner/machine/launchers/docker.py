@@ -97,6 +97,11 @@ class DockerLauncher(Launcher):
                 docker_files.open_in(self._client.api, str(container.id), inside, cleanup)
             )
 
+    def host_mib(self) -> float:
+        """The daemon's, which may be in a virtual machine or on another host."""
+        with _explained():
+            return float(self._client.info()["MemTotal"]) / 2**20
+
     def flag_variables(self) -> dict[str, str]:
         """Without the address, which upstream's images all set."""
         env = dict(entry.partition("=")[::2] for entry in (self._image.attrs["Config"] or {}).get("Env") or ())
