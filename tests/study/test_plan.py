@@ -12,7 +12,7 @@ from tuner.cli.main import app
 from tuner.core.errors import BadInput, CannotRun
 from tuner.deliver.report.plan import plan_document
 from tuner.setup.prepare import prepared
-from tuner.setup.settings import Settings
+from tuner.setup.settings import Settings, load_settings
 
 
 @pytest.fixture
@@ -110,3 +110,8 @@ def test_a_deployments_memory_limit_bounds_what_is_pinned(limit, modes, toys, tm
     unit.write_text(f"[Service]\nMemoryMax={limit}\nExecStart=llama-server {flags}\n")
     plan = api.plan(Settings(source=str(unit), gpu="3060", engine="llama.cpp-v1"))
     assert plan.space.values["load_mode"] == modes
+
+
+def test_experts_give_way_to_a_plans_largest_context(hub):
+    plan = api.plan(load_settings("small-card-moe-cache", {"gpu": "3060"}))
+    assert {row.largest_context_tokens for row in plan.footprints} == {plan.setup.target.trained_context}

@@ -130,7 +130,10 @@ def _footprint(fit: Fit, point: Knobs, context_tokens: int) -> Footprint:
     memory_mib = estimate.device_mib
     # The largest is solved with a margin to spare, and so can fall short of a context that just fits.
     wanted_tokens = min(context_tokens, fit.model.target.trained_context) if estimate.needed_mib <= fit.limit_mib else 0
-    largest_tokens = max(fit.largest_context(config), wanted_tokens)
+    # As in the search, experts give way to the largest context.
+    moved = {"placement": f"experts:{fit.model.target.layers}"} if point.get("placement") == "experts" else {}
+    roomiest = fit.solve({**point, "shares": BALANCED, **moved}, {"context": context_tokens})
+    largest_tokens = max(fit.largest_context(roomiest), wanted_tokens)
     return Footprint(
         speculation=str(config.knobs["speculation"]),
         kv_type=str(config.knobs["kv_type"]),
