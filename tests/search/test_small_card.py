@@ -87,7 +87,7 @@ def test_experts_are_pinned_only_where_the_host_holds_them_beside_a_full_prompt_
     setup = small_card(host_mib=host_mib, flags=flags)
     choices = setup.problem(setup.fit(8000), Trials(setup.baseline.config)).space.choices
     assert choices.values["load_mode"] == modes
-    assert ("load_mode none (the host's memory" in choices.notes[0]) == ("none" not in modes)
+    assert ("load_mode none (the host's memory" in choices.notes[0]) == (modes == ("auto",))
 
 
 def test_an_engine_that_switches_the_cache_off_costs_one_launch_and_whole_layers_fill_the_card():

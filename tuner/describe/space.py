@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tuner.core.errors import BadInput, did_you_mean
@@ -21,8 +21,9 @@ from tuner.describe.split import MODES
 NOT_IN_ENGINE = "not in this engine"
 UNDESCRIBED = "no engine file describes it"
 ON_REQUEST = "list it under a space's flags to search it"
+TOO_MUCH_CACHE = "a prompt cache that the host's memory may not hold"
 PROMPT_CACHE_SHARE = 0.5  # of the host's memory, which the server does not have to itself
-PINNED_SHARE = 0.9  # of the same, for pinned experts and a full prompt cache: neither can be paged out
+EXPERTS_SHARE = 0.9  # of the same, for experts and a full prompt cache together
 SYMBOLIC = frozenset({"context", "placement"})  # their `own` is known only once the user's command has run
 
 
@@ -55,6 +56,7 @@ def derive(
     engine, own = base.engine, base.config.knobs
     values: dict[str, tuple[Value, ...]] = {"speculation": (own["speculation"],)}
     dropped: dict[str, list[str]] = {}
+    spills_experts = larger_than_card and target.is_moe
     searched = {
         knob: _flag_choices(knob, choices, engine) if knob in file.flags else choices
         for knob, choices in file.choices.items()
@@ -80,9 +82,13 @@ def derive(
                 continue  # one moves attention to the CPU too, and the other moves experts with more memory to spare
             if knob == "speculation":
                 value = base.variant(str(value))
+            if (knob, value) == ("load_mode", "none") and file.exhaustive:
+                value = _pinned(own[knob])
             if knob == "parallel" and written != OWN:
                 value = users if written == USERS else min(int(written), users) if choices.several_users else written
             why = "" if written == OWN or value is None else obstacle(knob, value, base, target, drafter, host_mib)
+            if knob == "cache_ram" and spills_experts and written != OWN and int(written) > int(own.get(knob, 0)) >= 0:
+                why = why if _fits_beside_experts(written, target, host_mib) else TOO_MUCH_CACHE
             if why:
                 dropped.setdefault(why, []).extend(_noteworthy(knob, written, why, file, base))
             elif value is not None and value not in kept:
@@ -90,7 +96,8 @@ def derive(
         if kept:
             numbers = all(not isinstance(value, str) for value in kept)
             values[knob] = tuple(sorted(kept) if numbers else kept)
-    if "load_mode" in values and not _can_pin(target, values.get("cache_ram", [own.get("cache_ram", 0)]), host_mib):
+    caches_mib = values.get("cache_ram", [own.get("cache_ram", 0)])
+    if "load_mode" in values and not all(_fits_beside_experts(mib, target, host_mib) for mib in caches_mib):
         pinning = [it for it in values["load_mode"] if it in PINNING_MODES and it != own["load_mode"]]
         values["load_mode"] = tuple(it for it in values["load_mode"] if it not in pinning) or (own["load_mode"],)
         dropped["the host's memory may not hold the experts pinned"] = [f"load_mode {it}" for it in pinning]
@@ -109,9 +116,14 @@ def derive(
     return Space(values, active, notes, _calibrations(values, active, base))
 
 
-def _can_pin(target: ModelShape, prompt_caches_mib: Sequence[Value], host_mib: float | None) -> bool:
-    cache_mib = max(math.inf if int(mib) < 0 else int(mib) for mib in prompt_caches_mib)
-    return sum(target.per_layer(target.experts_mib)) + cache_mib <= PINNED_SHARE * (host_mib or 0)
+def _pinned(load_mode: Value) -> Value:
+    """The mode that pins the experts and keeps the lock or the direct reads of this one."""
+    return load_mode if load_mode in PINNING_MODES else "mlock" if load_mode == "mmap+mlock" else "none"
+
+
+def _fits_beside_experts(prompt_cache_mib: Value, target: ModelShape, host_mib: float | None) -> bool:
+    weights_mib = sum(target.per_layer(target.experts_mib)) + target.embedding_mib
+    return 0 <= int(prompt_cache_mib) <= EXPERTS_SHARE * (host_mib or 0) - weights_mib
 
 
 def with_drafter(space: Space, base: Baseline) -> Space:
@@ -230,7 +242,7 @@ def obstacle(
             own_mib if not host_mib or own_mib <= host_mib else 0,
             int(engine.default("--cache-ram") or 0) * (not host_mib),
         )
-        return "" if 0 <= int(value) <= most_mib else "a prompt cache that the host's memory may not hold"
+        return "" if 0 <= int(value) <= most_mib else TOO_MUCH_CACHE
     if knob == "kv_type":
         for name in kv_pair(str(value)):
             block = next((size for start, size in server_facts().kv_block.items() if name.startswith(start)), 1)

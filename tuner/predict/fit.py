@@ -150,7 +150,8 @@ class Fit:
             knobs["shares"] = BALANCED  # what goes to the host frees only the first device
         render = self._balanced if knobs.get("shares") == BALANCED else self._render
         wants_cache = knobs.get("expert_cache") == LARGEST
-        if wants_cache:
+        has_cache = wants_cache or knobs.get("expert_cache", self._baseline.config.knobs.get("expert_cache"))
+        if wants_cache or (has_cache and knobs.get("split") == "tensor"):  # the server refuses those two together
             knobs["expert_cache"] = 0
         wants_largest = knobs.get("context") == LARGEST
         if wants_largest:
@@ -168,6 +169,8 @@ class Fit:
             knobs["placement"] = self._placement(str(kind), replace(whole, will_be_balanced=is_open))
         if wants_cache:
             knobs["expert_cache"] = self._largest_cache_mib(render(knobs))
+        elif has_cache and knobs.get("placement") == "gpu":  # it would hold nothing
+            knobs["expert_cache"] = 0
         if wants_largest and kind not in ("fit", OWN):
             knobs["context"] = self.largest_context(render(knobs)) or own["context"]
         return render(knobs)
