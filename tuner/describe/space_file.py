@@ -23,10 +23,11 @@ EACH = "each"  # stands for every device, alone
 USERS = "users"  # as many slots as the load has users
 MAX_VALUES = 1000
 SWITCH = dict.fromkeys(("on", "true", "yes", "1"), True) | dict.fromkeys(("off", "false", "no", "0"), False)
-_DEVICE_WORDS = {
+_WORDS = {
     "split": ("layer|tensor|row|each", "layer, tensor, row or each"),
-    "shares": (r"balanced|free|\d+(/\d+)+", "balanced, free, or a share for each device such as 3/1"),
+    "shares": (r"balanced|free|(?=.*[1-9])\d+(/\d+)+", "balanced, free, or a share for each device such as 3/1"),
     "draft_device": ("same|each", "same or each"),
+    "load_mode": (r"auto|none|mmap|mlock|mmap\+mlock|dio", "auto, none, mmap, mlock, mmap+mlock or dio"),
 }
 
 _Bound = Annotated[int, BeforeValidator(lambda given: 0 if str(given) == "0" else parse_tokens(given))]
@@ -146,8 +147,8 @@ def _value(name: str, knob: Knob, types: Mapping[str, str], written: str) -> Val
         return "/".join(dict.fromkeys(re.split(r"\s*/\s*", text, maxsplit=1)))
     if name == "placement" and not re.fullmatch(r"gpu|fit|(layers|experts|ffn)(:\d+)?", text):
         raise ValueError(f"'{written}' is not own, gpu, fit, layers, experts or ffn, or one such as experts:20")
-    if name in _DEVICE_WORDS and not re.fullmatch(_DEVICE_WORDS[name][0], text):
-        raise ValueError(f"'{written}' is not own, {_DEVICE_WORDS[name][1]}")
+    if name in _WORDS and not re.fullmatch(_WORDS[name][0], text):
+        raise ValueError(f"'{written}' is not own, {_WORDS[name][1]}")
     match knob.type:
         case "text":
             return text
