@@ -39,6 +39,19 @@ def test_the_default_space_is_searched_to_within_3_percent_in_six_launches_and_t
     assert len({trial.config for trial in result.trials}) == len(result.trials) <= 16
 
 
+def test_a_deep_draft_that_loses_beyond_a_change_of_kernel_does_not_rule_out_a_shallow_one(monkeypatch):
+    class Stepped(SimulatedTestbed):
+        def pass_ms(self, knobs, batch, steps):
+            return (60 if batch > 8 else 20) + 2 * (steps + bool(steps))
+
+        def prompt_ms(self, knobs):
+            return 65
+
+    monkeypatch.setattr("tests.support.simulated.PROMPT_TOKENS", 100)  # one pass, as slow as a deep draft's
+    testbed = Stepped(setup_of(DEEP_MTP, budget=600), acceptance=lambda _: 0.55)
+    assert max(share_of_the_best(testbed, one.config.knobs) for one in search(testbed)[:4]) > 0.97
+
+
 @pytest.mark.parametrize(("users", "depths"), [(1, (2, 3, 4)), (16, (None, 1))])
 def test_the_pick_follows_the_load(users, depths):
     setup = setup_of(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.special import expit, logit
 from threadpoolctl import ThreadpoolController
 
 from tuner.predict import host_experts
@@ -19,6 +20,7 @@ _THREADS = ThreadpoolController()
 
 # Each cost as a share of a plain pass, in the order of the counts. Their spread spans a GPU and a CPU.
 _ANY_DRAFT, _DRAFTED_TOKEN = 0.15, 0.05
+_OTHER_KERNEL = 0.08  # above 8 tokens, which is why a deep draft's cost says little of a shallow one's
 _OTHER_COSTS = (0.01, 0.1, 0.03, 0.03)
 DRAFTER_STEP = 0.08
 _DRAFTER_COSTS = (0.1, DRAFTER_STEP, 0.005)
@@ -55,7 +57,7 @@ class RoundTime:
         counts = np.array([_laid_out(it.counts, one.drafter, drafters) for one in launches for it in one.timings])
         log_ms = np.log([timing.ms for one in launches for timing in one.timings])
         noise = np.sqrt(_NOISE**2 + _NOISE_OF_ONE_PASS**2 / counts[:, : len(KNOTS)].sum(axis=1))
-        shape = counts.shape[1] + 2 + host_experts.TERMS - host_experts.COSTS
+        shape = counts.shape[1] + 3 + host_experts.TERMS - host_experts.COSTS
         size = shape + len(columns)
         unit_ms = float(np.exp(np.median(log_ms - np.log(counts @ _costs(np.zeros(shape))))))
 
@@ -104,10 +106,12 @@ def _laid_out(counts: Floats, drafter: str | None, drafters: Sequence[str | None
 
 
 def _costs(terms: Floats) -> Floats:
-    """The terms are on the last axis: the level, the line's step and slope, its bends, the host, and the rest."""
-    ends = np.cumsum([1, 1, 1, len(KNOTS) - 1, host_experts.TERMS])
-    plain, any_draft, token, bends, host, others = np.split(terms, ends, axis=-1)
-    line = 1 + (KNOTS > 0) * _ANY_DRAFT * np.exp(_SPREAD * any_draft) + KNOTS * _DRAFTED_TOKEN * np.exp(_SPREAD * token)
+    """The terms are on the last axis: the level, the line's steps and slope, its bends, the host, and the rest."""
+    ends = np.cumsum([1, 1, 1, 1, len(KNOTS) - 1, host_experts.TERMS])
+    plain, any_draft, kernel, token, bends, host, others = np.split(terms, ends, axis=-1)
+    step = expit(logit(_ANY_DRAFT) + _SPREAD * any_draft)  # a batch of two is no slower than two passes
+    line = 1 + (KNOTS > 0) * step + KNOTS * _DRAFTED_TOKEN * np.exp(_SPREAD * token)
+    line += (KNOTS >= 8) * _OTHER_KERNEL * np.exp(_SPREAD * kernel)
     line[..., 1:] *= np.exp(_BEND * np.cumsum(bends, axis=-1))
     drafters = (others.shape[-1] - len(_OTHER_COSTS)) // len(_DRAFTER_COSTS)
     usual = np.array(_OTHER_COSTS + _DRAFTER_COSTS * drafters)

@@ -31,7 +31,6 @@ CHANGE_COST = 0.003  # for each knob that differs from the user's, so that a tie
 FRONT_SHARE = 1 / 4  # of the trials, while gains are still expected
 NEW_CONTEXT = 1.3  # the largest context moves by less with the depth of the draft
 MAX_CACHE_TYPES = 3
-DEEP_DRAFT = 12
 MIN_COPIED_SHARE = 0.03
 # For a config to fit, the last one first.
 GIVING_WAY = ("kv_type", "expert_cache", "placement", "split", "context", "shares", "ubatch")
@@ -65,8 +64,6 @@ class Guided:
         surest = max(new, key=lambda one: one.gain - one.doubt, default=None)
         if surest and not has_rival and surest.gain - surest.doubt > 0:  # a search that is cut short then has a gain
             return surest.config, True
-        if has_rival and (shallower := _second_depth(problem, new)):
-            return shallower, True
         improvement = _improvement(problem, best.config if best else problem.trials.own)
         leader = max(new, key=improvement, default=None)
         is_fronts_turn = has_rival and len(_traded(problem, goal)) < FRONT_SHARE * (len(problem.trials.all) - 1)
@@ -140,17 +137,6 @@ class Guided:
 def _is_idle_chain(problem: Problem, one: Candidate) -> bool:
     """Its n-gram type finds nothing in the text, so it would be launched for its greater doubt alone."""
     return len(chain(one.point["speculation"])) > 1 and problem.model.copied_share(one.config.knobs) < MIN_COPIED_SHARE
-
-
-def _second_depth(problem: Problem, new: Sequence[Candidate]) -> Config | None:
-    """Before the user's deep drafter is given up. One depth cannot tell the cost of its steps from that of a batch."""
-    own, drafter_of = problem.trials.own.knobs, problem.model.drafter_of
-    depth, tried = int(own.get("draft_max", 0)), [*(one.config for one in problem.trials.all), *problem.trials.begun]
-    if depth < DEEP_DRAFT or sum(drafter_of(one.knobs) == drafter_of(own) for one in tried) > 1:
-        return None
-    alike = [one for one in new if one.config.knobs["speculation"] == own["speculation"]]
-    shallow = [one for one in alike if 2 < int(one.config.knobs.get("draft_max", depth)) < depth / 2]
-    return max(shallow, key=_promise).config if shallow else None
 
 
 def _promise(candidate: Candidate) -> float:
