@@ -61,7 +61,8 @@ class Estimates:
 
     def lacks_text(self, argv: Argv, over: Argv) -> bool:
         """Whether the counted text is the larger part of the interval, so that more rounds would hardly narrow it."""
-        timed, whole = self._parts(argv, over, CONFIDENCE, None)[0], self.gain(argv, over)
+        timed, text_error = self._parts(argv, over, CONFIDENCE, None)
+        whole = timed and widened(timed, text_error, CONFIDENCE)
         return bool(
             timed and whole and math.log(whole.high / whole.low) > math.sqrt(2) * math.log(timed.high / timed.low)
         )
