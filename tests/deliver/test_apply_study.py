@@ -14,11 +14,11 @@ ENGINE = Engine.assumed(find_dialect("llama.cpp"))
 CACHED = "/hub/models--acme--Owl-8B-GGUF/snapshots/1f"
 
 
-def applied(command, baseline, row, *, force=False, **known):
+def applied(command, baseline, row, *, force=False, engine=ENGINE, **known):
     """The flags that change, with None for one that goes, and the notes."""
     server = read_command(command)
     info = RunInfo(model="a", workload="w", dialect="llama.cpp", baseline_argv=baseline.split(), **known)
-    target = with_study(server, row.split(), info, ENGINE, force=force)
+    target = with_study(server, row.split(), info, engine, force=force)
     old, new = server.flags, in_effect(target.command.flags)
     return {name: new.get(name) for name in old | new if old.get(name) != new.get(name)}, " ".join(target.notes)
 
@@ -39,6 +39,13 @@ def test_a_flag_that_only_spells_out_its_value_is_not_set():
     assert "--spec-draft-n-min 0" in row and "--cache-type-v f16" in row
     changes, _ = applied(own, own, row, defaults=start.defaults)
     assert changes == {"--spec-draft-n-max": "4", "--cache-type-k": "q8_0"}
+
+
+@pytest.mark.parametrize(("here", "row"), [("", ""), ("", "-ub 64"), ("-ub 64", "-ub 64")])
+def test_a_flag_that_the_deployments_engine_refuses_is_written_as_it_was_measured(here, row):
+    measured, v1 = "-m a.gguf --load-mode mmap+mlock", Engine.assumed(find_dialect("llama.cpp-v1"))
+    changes, _ = applied(f"-m a.gguf --mlock {here}", measured, f"{measured} {row}", engine=v1)
+    assert changes.items() >= {"--mlock": None, "--load-mode": "mmap+mlock"}.items()
 
 
 def test_a_default_of_the_measured_build_is_set_where_the_deployments_build_has_another():

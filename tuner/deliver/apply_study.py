@@ -41,7 +41,7 @@ def with_study(server: Deployment, row: Sequence[str], info: RunInfo, engine: En
         _refuse_inherited(_comparable(baseline, engine, None).keys() & was.keys() - now.keys(), own, baseline, chosen)
         return _with_values(server, chosen, changed, engine)
     if not _mismatch(own, chosen, chosen, changed, info, engine):
-        return Target(engine.split(server.argv))
+        return _with_values(server, chosen, (), engine)
     raise BadInput(
         "\n  ".join([f"{server.name} is not the server that the study measured (measured -> here):", *unlike_baseline]),
         "\nName its own study, or tune it with 'tuner optimize --from'. --force writes the whole config all the same.",
@@ -83,8 +83,9 @@ def _forced(server: Deployment, chosen: Command, changed: set[str], info: RunInf
 
 def _with_values(server: Deployment, chosen: Command, names: Collection[str], engine: Engine) -> Target:
     own, respelled, notes = engine.split(server.argv), _translated(server.argv, engine), []
-    if any(respelled.last(name) and not own.last(name) for name in names):  # else its old spelling would stay too
-        own = respelled
+    is_refused = any(not engine.spelling(flag.name) and not respelled.last(flag.name) for flag in own.flags)
+    if is_refused or any(respelled.last(name) and not own.last(name) for name in names):
+        own = respelled  # an old spelling would stop this engine, or stay beside the new one
     stale = {*names, *(remote for name in names for remote in _REMOTE.get(name, ()))}
     taken = []
     for flag in (flag for flag in chosen.flags if flag.name in names):
