@@ -37,6 +37,11 @@ def test_an_unknown_name_is_bad_input(wanted):
         select_gpu(wanted)
 
 
+def test_a_slip_in_a_list_is_named_before_a_card_that_is_elsewhere():
+    with pytest.raises(BadInput, match="Unknown GPU 'foo'"):
+        select_gpu("3090,foo")
+
+
 @pytest.mark.parametrize(("listed", "uuids"), [("1,0", ["GPU-bb22", "GPU-aa11"]), ("GPU-bb,-1,0", ["GPU-bb22"])])
 def test_honours_cuda_visible_devices(monkeypatch, listed, uuids):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from tuner.core.errors import BadInput, CannotRun, suggest
 from tuner.core.records import Card
@@ -37,6 +37,9 @@ def select_gpu(wanted: str | None) -> Gpu:
         )
     if wanted.lower() == ALL:
         words = [gpu.card.uuid or "" for gpu in visible] or [""]
+    for word in words:  # a slip is named before a card that is only absent
+        with suppress(CannotRun):
+            _matching(word, present, visible)
     chosen: list[NvmlGpu] = []
     for word in words:
         left = [gpu for gpu in _matching(word, present, visible) if gpu not in chosen]
