@@ -132,4 +132,5 @@ def test_a_flag_in_an_older_builds_words_matches_and_is_replaced():
     baseline = " ".join(translate(ENGINE.split(command.split()), ENGINE).argv)
     changes, _ = applied(command, baseline, f"{baseline} --spec-draft-n-max 3")
     assert (changes["--draft-max"], changes["--spec-draft-n-max"]) == (None, "3")
-    assert applied(command, baseline, f"{baseline} -ub 64")[0] == {"--ubatch-size": "64"}
+    older = Engine.assumed(find_dialect("llama.cpp-old"))
+    assert applied(command, command, f"{command} -ub 64", engine=older)[0] == {"--ubatch-size": "64"}
