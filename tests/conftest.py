@@ -50,10 +50,11 @@ def tuner_home(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def heeding_ctrl_c():
-    """A shell's background job ignores it, and so would the tuners that the tests start."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """A shell's background job ignores it, as nohup does a hang-up, and so would the tuners that the tests start."""
+    before = {one: signal.signal(one, signal.default_int_handler) for one in (signal.SIGINT, signal.SIGHUP)}
     yield
-    signal.signal(signal.SIGINT, before)
+    for one, handler in before.items():
+        signal.signal(one, handler)
 
 
 @pytest.fixture

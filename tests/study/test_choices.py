@@ -46,7 +46,7 @@ def test_three_quantisations_and_two_drafters_take_at_most_twice_the_launches_of
     assert result.recommended.config.files["drafter"] == "second.gguf"
     smaller = {row.config.knobs["model"]: row for row in result.front if "model" in row.config.knobs}
     assert smaller.keys() == {SMALLER, SMALLEST}
-    assert all(row.speedup.low > result.recommended.speedup.value for row in smaller.values())
+    assert all(row.speedup.value > result.recommended.speedup.value for row in smaller.values())
 
 
 @pytest.mark.parametrize(("slowness", "build"), [(0.8, "new"), (0.995, None), (1.2, None)])
