@@ -24,11 +24,6 @@ def values(flags, host_mib):
     return found.values
 
 
-@pytest.mark.parametrize(("host_mib", "most_mib"), [(16000, 8192), (36000, 8192), (48000, 16384)])
-def test_the_prompt_cache_grows_only_into_what_the_experts_leave(host_mib, most_mib):
-    assert max(values("-lm none", host_mib)["cache_ram"]) == most_mib
-
-
 @pytest.mark.parametrize(
     ("own", "modes"), [("mmap+mlock", ("mmap+mlock", "mlock")), ("mlock", ("mlock",)), ("mmap", ("mmap", "none"))]
 )

@@ -5,7 +5,9 @@ import re
 import psutil
 import pytest
 
+from tuner.predict.buffers import checkpoint_mib
 from tuner.predict.fit import Fit
+from tuner.predict.host_memory import PROMPT_CHECKPOINTS
 from tuner.predict.memory import Observation
 
 pytestmark = pytest.mark.real
@@ -86,6 +88,18 @@ def test_build_9222_gives_an_mtp_head_the_targets_cache_types_and_a_ubatch_of_lo
     assert parts["recurrent state"] + parts["rollback state"] == pytest.approx(target["RS"], abs=0.01)
     assert parts["KV cache"] == pytest.approx(target["KV"], abs=0.01) == head["KV"]
     assert (parts["compute"], parts["MTP head"]) == pytest.approx((target["compute"], sum(head.values())), rel=0.03)
+
+
+@pytest.mark.parametrize("binary", ["engine_v1", "engine_9222"], indirect=True)
+def test_a_hybrids_checkpoints_are_the_logged_ones(serve, toys):
+    with serve(toys / "toy.gguf", "-fa on -np 2") as server:
+        server.complete(server.tokenize("Count: one, two, " * 100)[:900], 4, cache_prompt=True)
+        fit, config = fit_of(server, on_cpu=True)
+    logged = re.findall(
+        r"created context checkpoint.* size = ([\d.]+) MiB", server.log_path.read_text(errors="replace")
+    )
+    assert 0 < len(logged) <= PROMPT_CHECKPOINTS
+    assert checkpoint_mib(fit.model.target, fit.demand(config)) == pytest.approx(float(logged[-1]), rel=0.02)
 
 
 def test_one_launch_predicts_resident_memory_at_another_context(serve, small_gguf):

@@ -72,22 +72,10 @@ def test_pinning_is_found_together_with_the_share_that_suits_it():
     assert (knobs["load_mode"], knobs["expert_cache_cpu_share"] <= 0.5) == ("none", True)
 
 
-@pytest.mark.parametrize(
-    ("host_mib", "flags", "modes"),
-    [
-        (32000, "", ("auto", "none")),
-        (24000, "", ("auto",)),
-        (32000, "--cache-ram 16384", ("auto",)),
-        (64000, "--cache-ram -1", ("auto",)),
-        (24000, "-lm dio", ("dio",)),
-        (24000, "-lm none", ("none",)),
-    ],
-)
-def test_experts_are_pinned_only_where_the_host_holds_them_beside_a_full_prompt_cache(host_mib, flags, modes):
-    setup = small_card(host_mib=host_mib, flags=flags)
-    choices = setup.problem(setup.fit(8000), Trials(setup.baseline.config)).space.choices
-    assert choices.values["load_mode"] == modes
-    assert ("load_mode none (the host's memory" in choices.notes[0]) == (modes == ("auto",))
+def test_experts_are_not_pinned_where_the_host_has_no_room_for_them():
+    result = study(SmallCard(small_card(host_mib=24000, budget=600), 8000, link=8, cpu=25, pinning=6))
+    assert {trial.config.knobs["load_mode"] for trial in result.trials} == {"auto"}
+    assert any("24,000 MiB have no room for load_mode none" in note for note in result.notes)
 
 
 def test_an_engine_that_switches_the_cache_off_costs_one_launch_and_whole_layers_fill_the_card():

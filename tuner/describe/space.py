@@ -23,7 +23,6 @@ UNDESCRIBED = "no engine file describes it"
 ON_REQUEST = "list it under a space's flags to search it"
 TOO_MUCH_CACHE = "a prompt cache that the host's memory may not hold"
 PROMPT_CACHE_SHARE = 0.5  # of the host's memory, which the server does not have to itself
-EXPERTS_SHARE = 0.9  # of the same, for experts and a full prompt cache together
 SYMBOLIC = frozenset({"context", "placement"})  # their `own` is known only once the user's command has run
 
 
@@ -51,12 +50,11 @@ def derive(
     conversations: bool = False,
     host_mib: float | None = None,
 ) -> Space:
-    """`users` is the most requests at once that the load has, and `host_mib` bounds what is kept on the host."""
+    """`users` is the most requests at once that the load has, and `host_mib` bounds the prompt cache."""
     base = replace(base, target_shape=target, drafter_shape=drafter, searched_flags=tuple(file.flags))
     engine, own = base.engine, base.config.knobs
     values: dict[str, tuple[Value, ...]] = {"speculation": (own["speculation"],)}
     dropped: dict[str, list[str]] = {}
-    spills_experts = larger_than_card and target.is_moe
     searched = {
         knob: _flag_choices(knob, choices, engine) if knob in file.flags else choices
         for knob, choices in file.choices.items()
@@ -87,8 +85,6 @@ def derive(
             if knob == "parallel" and written != OWN:
                 value = users if written == USERS else min(int(written), users) if choices.several_users else written
             why = "" if written == OWN or value is None else obstacle(knob, value, base, target, drafter, host_mib)
-            if knob == "cache_ram" and spills_experts and written != OWN and int(written) > int(own.get(knob, 0)) >= 0:
-                why = why if _fits_beside_experts(written, target, host_mib) else TOO_MUCH_CACHE
             if why:
                 dropped.setdefault(why, []).extend(_noteworthy(knob, written, why, file, base))
             elif value is not None and value not in kept:
@@ -96,11 +92,6 @@ def derive(
         if kept:
             numbers = all(not isinstance(value, str) for value in kept)
             values[knob] = tuple(sorted(kept) if numbers else kept)
-    caches_mib = values.get("cache_ram", [own.get("cache_ram", 0)])
-    if "load_mode" in values and not all(_fits_beside_experts(mib, target, host_mib) for mib in caches_mib):
-        pinning = [it for it in values["load_mode"] if it in PINNING_MODES and it != own["load_mode"]]
-        values["load_mode"] = tuple(it for it in values["load_mode"] if it not in pinning) or (own["load_mode"],)
-        dropped["the host's memory may not hold the experts pinned"] = [f"load_mode {it}" for it in pinning]
     active = {
         speculation: tuple(
             knob for knob in values if knob != "speculation" and _applies(knob, searched[knob], speculation, base)
@@ -119,11 +110,6 @@ def derive(
 def _pinned(load_mode: Value) -> Value:
     """The mode that pins the experts and keeps the lock or the direct reads of this one."""
     return load_mode if load_mode in PINNING_MODES else "mlock" if load_mode == "mmap+mlock" else "none"
-
-
-def _fits_beside_experts(prompt_cache_mib: Value, target: ModelShape, host_mib: float | None) -> bool:
-    weights_mib = sum(target.per_layer(target.experts_mib)) + target.embedding_mib
-    return 0 <= int(prompt_cache_mib) <= EXPERTS_SHARE * (host_mib or 0) - weights_mib
 
 
 def with_drafter(space: Space, base: Baseline) -> Space:

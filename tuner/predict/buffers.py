@@ -114,6 +114,14 @@ def recurrent_state(shape: ModelShape, demand: Demand, copies: int = 1) -> Split
     return _by_layer(shape, demand, [mib * demand.slots * copies for mib in shape.per_layer(shape.state_mib)])
 
 
+def checkpoint_mib(shape: ModelShape, demand: Demand) -> float:
+    """What the server copies to the host to wind one slot back: its recurrent state and its sliding windows."""
+    cells = 0 if demand.swa_full else min(shape.window, stream_cells(demand))
+    layers = zip(*map(shape.per_layer, (shape.key_width, shape.value_width, shape.sliding)), strict=True)
+    windows_mib = sum(_cells_mib(demand, cells, keys, values) for keys, values, slides in layers if slides)
+    return sum(shape.per_layer(shape.state_mib)) + windows_mib / streams(demand)
+
+
 def compute_mib(shape: ModelShape, demand: Demand, logit_copies: int = 1, *, of_head: bool = False) -> float:
     """The graph's tensors share one buffer, so its size is that of the widest moment.
 

@@ -106,6 +106,13 @@ class Fit:
     def estimate(self, config: Config) -> Estimate:
         return self.model.estimate(self.demand(config))
 
+    def host_mib(self, config: Config) -> float:
+        """Where the model cannot see what the card will hold, all experts are taken to be on the host."""
+        demand = self.demand(config)
+        if config.knobs.get("placement") in ("fit", OWN):
+            demand = replace(demand, cpu_expert_layers=self.model.target.layers)
+        return self.model.estimate(demand).host_mib
+
     @property
     def larger_than_card(self) -> bool:
         """Whether the model, without speculation and at a small context, does not fit the card whole."""

@@ -9,10 +9,10 @@ from tuner.core.records import ONE_USER, Config, Finding, Load, Outcome, Task
 from tuner.describe.knobs import Baseline, chain
 from tuner.describe.slots import Slots
 from tuner.measure.runner import Runner, Session
+from tuner.predict.host_memory import prompt_cache_mib
 from tuner.prove import drift
 from tuner.prove.depth import prove_depth
 from tuner.prove.pace import Pace
-from tuner.prove.prompt_cache import prompt_cache_mib
 from tuner.prove.proof import Check, Proof
 from tuner.prove.soak import reprocessed_prefix, soak
 from tuner.prove.steadiness import (

@@ -153,6 +153,10 @@ def _candidate(problem: Problem, goal: Goal, point: Point, giving_way: Sequence[
             if int(it) <= space.safe_slots(point["speculation"])
         )
         point = point | {"parallel": next(safe, point["parallel"])}
+    for knob in (knob for knob in ("checkpoints", "cache_ram") if knob in point):
+        for value in space.by_distance(knob, point[knob]):
+            if 0 <= int(value) < int(point[knob]) and space.host.may_overrun(space.config(point)):
+                point = point | {knob: value}
 
     def choices(knob: str) -> list[Value]:
         values = space.by_distance(knob, point[knob])

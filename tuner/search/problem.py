@@ -65,9 +65,12 @@ class Problem:
         busy = min(int(config.knobs.get("parallel", 1)), self.goal.load.concurrency or math.inf)
         return busy > self.space.of(config).safe_slots(config.knobs["speculation"])
 
+    def may_fail_later(self, config: Config) -> bool:
+        return self.may_abort(config) or self.space.of(config).host.may_overrun(config)
+
     def should_run(self, config: Config) -> bool:
         """By its trial, or else by the memory model."""
-        if self.may_abort(config):
+        if self.may_fail_later(config):
             return False
         if trial := self.trials.find(config):
             return trial.outcome != Outcome.OUT_OF_MEMORY
@@ -76,5 +79,5 @@ class Problem:
     def is_worth_a_launch(self, config: Config) -> bool:
         """Also where the memory model is in doubt, since a launch then decides."""
         fit = self.space.of(config).fit
-        is_open = self.trials.is_new(config) and self.space.can_launch(config) and not self.may_abort(config)
+        is_open = self.trials.is_new(config) and self.space.can_launch(config) and not self.may_fail_later(config)
         return is_open and not fit.is_hopeless(config) and not fit.cannot_fit(config)

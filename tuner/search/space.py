@@ -15,6 +15,7 @@ from tuner.describe.space_file import LARGEST, OWN
 from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.fit import Fit
+from tuner.predict.host_memory import HostMemory
 from tuner.predict.speculation import rolls_back
 
 Point = dict[str, Value]
@@ -22,6 +23,7 @@ Point = dict[str, Value]
 
 COUNTING_SLOTS = (32, 16, 8, 4, 2, 1)  # on an H100, 16 slots wrote 5 times as fast as one, and 48 six times
 MAX_LISTED = 10_000  # a larger space is drawn from
+HOST_KNOBS = ("load_mode", "parallel", "cache_ram", "checkpoints")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class SearchSpace:
     choices: Space
     baseline: Baseline
     fit: Fit
+    host: HostMemory
     context_tokens: int  # what `own` stands for
     can_launch: Callable[[Config], bool] = lambda _: True
     others: Mapping[ConfigKey, "SearchSpace"] = field(default_factory=dict)  # by their choice of files and build
@@ -49,6 +52,16 @@ class SearchSpace:
     def without_speculation(self) -> Config:
         own = self.baseline.config
         return own if own.knobs["speculation"] == "none" else self.config({"speculation": "none"})
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        changes = ((knob, value) for knob in HOST_KNOBS for value in self.choices.values.get(knob, ()))
+        barred = [f"{knob} {value}" for knob, value in changes if self.host.may_overrun(self.config({knob: value}))]
+        note = (
+            f"Beside the rest of your command, the host's {self.host.total_mib:,.0f} MiB have no room for "
+            f"{', '.join(barred)}. A smaller prompt cache or fewer checkpoints make room."
+        )
+        return (*self.choices.notes, note) if barred else self.choices.notes
 
     def safe_slots(self, speculation: Value) -> float:
         """How many can be busy at once under it, before a known fault of the engine may abort the server."""

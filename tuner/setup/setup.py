@@ -13,7 +13,7 @@ import psutil
 
 from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Trial
-from tuner.core.records import ONE_USER, Card, Config, ConfigKey, Load
+from tuner.core.records import ONE_USER, Card, Config, ConfigKey, Load, choice_of
 from tuner.deployments.request_filter import RequestFilter
 from tuner.describe.knobs import Baseline
 from tuner.describe.shape import ModelShape
@@ -24,9 +24,9 @@ from tuner.machine.group import UNREPORTED_MIB
 from tuner.machine.profiles import profile_of
 from tuner.measure.runner import Session
 from tuner.predict.fit import Fit
+from tuner.predict.host_memory import HostMemory
 from tuner.predict.performance import PerformanceModel
 from tuner.prove.goal import Goal
-from tuner.prove.prompt_cache import prompt_cache_overrun
 from tuner.prove.proof import Proof
 from tuner.search.problem import NOTHING_RELATED, Problem, Related
 from tuner.search.space import SearchSpace
@@ -133,7 +133,7 @@ class Setup:
     def _space(
         self, fit: Fit, trials: Trials, earlier: Sequence[Launch], context: int, can_launch: Callable[[Config], bool]
     ) -> SearchSpace:
-        base = self.baseline
+        base, host = self.baseline, self._host(fit)
         seen = fit.observations([Trial(one.config, one.outcome, launch=one) for one in earlier])
         fit.learn([trial for trial in trials.all if base.covers(trial.config)], seen)
         choices = derive(
@@ -144,11 +144,16 @@ class Setup:
             larger_than_card=self._spills(fit),
             fits_without_experts=fit.fits_without_experts(context),
             users=self.load.concurrency or max(int(base.config.knobs["parallel"]), 2),
-            conversations=any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task),
-            host_mib=self.host_mib or psutil.virtual_memory().total / 2**20,
+            conversations=host.conversations,
+            host_mib=host.total_mib,
         )
         choices = with_drafter(choices, base) if "drafter" in dict(base.choice) else choices
-        return SearchSpace(choices, base, fit, context, can_launch)
+        return SearchSpace(choices, base, fit, host, context, can_launch)
+
+    def _host(self, fit: Fit) -> HostMemory:
+        total_mib = self.host_mib or psutil.virtual_memory().total / 2**20
+        conversations = any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task)
+        return HostMemory(fit, self.baseline.config, total_mib, conversations)
 
     def _spills(self, fit: Fit) -> bool:
         return fit.larger_than_card or self.baseline.config.knobs.get("placement", "gpu") not in ("gpu", "fit")
@@ -156,7 +161,8 @@ class Setup:
     def prompt_cache_warning(self, config: Config, proof: Proof | None) -> str:
         """On a CPU, the server with its context filled takes the host's memory too."""
         server_mib = proof.depth.peak_memory_mib if proof and proof.depth and self.card.is_cpu else 0
-        return prompt_cache_overrun(config, self.host_mib, server_mib) if self.host_mib else ""
+        setup = self.others.get(choice_of(config.knobs), self)
+        return setup._host(setup.fit(self.planned_limit_mib)).warning(config, server_mib) if self.host_mib else ""
 
     def prompts(self, sizing: Sizing) -> Prompts:
         workload = self.workload if self.sizing else with_sessions(self.settings, self.workload, sizing.session_tokens)

@@ -41,7 +41,7 @@ def conclude(search: Search, stopped: str) -> Conclusion:
         conclusion = _Verdict(search, prompts).run()
     else:
         conclusion = Conclusion(verdict=Verdict.NOTHING_FITS, reason=f"No config ran. {trials.all[0].message}")
-    notes = [*search.setup.notes, *search.problem().space.choices.notes]
+    notes = [*search.setup.notes, *search.problem().space.notes]
     notes += left_out(search.problem(), list(search.setup.others))
     if prompts and not search.setup.sizing:  # where they are fixed, no option would change them
         notes += prompts.sizing.notes(prompts.workload, search.setup.settings)

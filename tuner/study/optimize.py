@@ -150,5 +150,5 @@ def _greet(search: Search, runs: list[Run]) -> None:
         "start", f"Study {setup.name} on {testbed.card.name}, with {testbed.limit_mib:,.0f} MiB available{resumed}."
     )
     outgrown = outgrown_sizing(search.study, runs, setup.settings.budget)
-    for note in (*outgrown, *setup.notes, *search.problem().space.choices.notes):
+    for note in (*outgrown, *setup.notes, *search.problem().space.notes):
         search.tell("start", note)

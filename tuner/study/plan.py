@@ -69,7 +69,7 @@ def make_plan(setup: Setup, attached: bool) -> Plan:
         setup=replace(setup, notes=tuple(dict.fromkeys((*setup.notes, *notes)))),
         attached=attached,
         limit_mib=limit_mib,
-        space=space.choices,
+        space=replace(space.choices, notes=space.notes),
         context_tokens=space.context_tokens,
         footprints=_footprints(setup, space),
         quantisations=quantisations,

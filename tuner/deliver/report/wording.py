@@ -41,7 +41,7 @@ CHECK_NAMES = {
     Check.LOAD: "the full load",
     Check.STEADY_SPEED: "steady speed",
     Check.OUTPUT: "the output under speculation",
-    Check.PROMPT_CACHE: "a full prompt cache, which the host cannot hold",
+    Check.PROMPT_CACHE: "a full prompt cache and checkpoints, which the host cannot hold",
     Check.KV_QUALITY: "the quality of the KV cache",
 }
 OUTCOMES = {

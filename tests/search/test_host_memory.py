@@ -1,0 +1,73 @@
+"""What a config will take of the host, once traffic has filled its prompt cache and its checkpoints."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.support.simulated import SimulatedTestbed, search, setup_of
+from tuner.core.records import Load
+from tuner.search.trials import Trials
+
+DENSE, EXPERTS = "qwen3.6-27b-mtp-q4_k_m", "qwen3.6-35b-a3b-ud-q4_k_m"
+
+
+def conversing(flags, host_mib, **given):
+    setup = setup_of(f"-ngl 99 -c 8192 {flags}", **given)
+    turns = [(task[0], replace(task[0], id=f"{task[0].id}-2", continues=True)) for task in setup.workload.search]
+    return replace(setup, host_mib=host_mib, workload=replace(setup.workload, search=turns))
+
+
+def problem_of(setup):
+    return setup.problem(setup.fit(setup.card.total_mib), Trials(setup.baseline.config))
+
+
+@pytest.mark.parametrize(
+    ("model", "host_mib", "flags", "change", "is_open"),
+    [
+        (DENSE, 32000, "", {"parallel": 4}, True),  # 4 slots of 32 checkpoints of 150 MiB, and the cache
+        (DENSE, 32000, "", {"parallel": 8}, False),
+        (DENSE, 32000, "", {"parallel": 8, "checkpoints": 8}, True),
+        (DENSE, 32000, "", {"parallel": 4, "cache_ram": 16000}, False),
+        (DENSE, 32000, "--cache-ram -1", {"parallel": 2}, True),
+        (DENSE, 8000, "", {"ubatch": 256}, True),  # the user's own asks too much, and this asks no more
+        (DENSE, 8000, "", {"parallel": 2}, False),
+        (EXPERTS, 36000, "-cmoe", {"load_mode": "none"}, True),
+        (EXPERTS, 24000, "-cmoe", {"load_mode": "none"}, False),
+        (EXPERTS, 24000, "-cmoe", {"load_mode": "none", "placement": "experts:20"}, True),
+        (EXPERTS, 24000, "-ot exps=CPU", {"load_mode": "none"}, False),
+        (EXPERTS, 24000, "-cmoe -lm mmap+mlock", {"load_mode": "mlock"}, True),
+        (EXPERTS, 36000, "-cmoe --cache-ram 16384", {"load_mode": "none"}, False),
+        (EXPERTS, 36000, "-cmoe", {"cache_ram": 16384}, False),
+        (EXPERTS, 48000, "-cmoe -lm none", {"cache_ram": 16384}, True),
+    ],
+)
+def test_a_config_is_launched_only_if_the_host_holds_what_it_adds(model, host_mib, flags, change, is_open):
+    problem = problem_of(conversing(flags, host_mib, model=model, cards_mib=(80000,)))
+    config = problem.space.config(change)
+    assert (problem.should_run(config), problem.is_worth_a_launch(config)) == (is_open, is_open)
+
+
+def test_slots_that_serve_single_prompts_keep_few_checkpoints():
+    problem = problem_of(replace(setup_of("-ngl 99 -c 8192", cards_mib=(80000,)), host_mib=32000))
+    assert problem.should_run(problem.space.config({"parallel": 16}))
+
+
+def test_checkpoints_give_way_to_the_slots_that_many_users_need():
+    setup = conversing("", 32000, cards_mib=(80000,), load=Load(8), budget=3000)
+    launched = [trial.config.knobs for trial in search(SimulatedTestbed(setup, 80000))]
+    assert {knobs["checkpoints"] for knobs in launched if knobs["parallel"] == 8} == {8}
+    assert "32,000 MiB have no room for parallel 8." in problem_of(setup).space.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        ("-np 4", ""),
+        ("-np 8", "Set --ctx-checkpoints 6 or less."),
+        ("-np 4 --cache-ram 20000", "Set --cache-ram 16000 and --ctx-checkpoints 13 or less."),
+        ("--cache-ram -1", "Set --cache-ram 16000 or less."),
+    ],
+)
+def test_the_warning_names_the_flags_that_outgrow_the_host(flags, remedy):
+    setup = conversing(flags, 32000)
+    assert setup.prompt_cache_warning(setup.baseline.config, None).partition("32,000 MiB. ")[2] == remedy
