@@ -13,6 +13,7 @@ head_cache_type: drafter
 loads_unused_head: false
 yarn_lifts_context: true
 attention_buffers: reserved
+checkpoint_cells: window
 rollback_architectures:
   [qwen35, qwen35moe, qwen4exp, nemotron_h, nemotron_h_moe, lfm2, lfm2moe, lfm3, kimi-k3, kimi-k31, clover_moe,
    deepseek4, deepseek41, glm5-next, bailingmoe3, inkling2, inkling2_loop]

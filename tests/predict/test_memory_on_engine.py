@@ -91,15 +91,24 @@ def test_build_9222_gives_an_mtp_head_the_targets_cache_types_and_a_ubatch_of_lo
 
 
 @pytest.mark.parametrize("binary", ["engine_v1", "engine_9222"], indirect=True)
-def test_a_hybrids_checkpoints_are_the_logged_ones(serve, toys):
-    with serve(toys / "toy.gguf", "-fa on -np 2") as server:
-        server.complete(server.tokenize("Count: one, two, " * 100)[:900], 4, cache_prompt=True)
+@pytest.mark.parametrize(
+    ("model", "flags"),
+    [
+        ("toy", "-np 2"),
+        ("toy-sliding", "-np 2"),
+        ("toy-sliding", "-np 3 -kvu -ub 128 -ctk q8_0 -ctv q8_0"),
+    ],
+)
+def test_checkpoints_and_sliding_caches_are_the_logged_ones(serve, toys, model, flags):
+    with serve(toys / f"{model}.gguf", f"-fa on -c 8192 {flags}") as server:
+        server.complete(server.tokenize("Count: one, two, " * 800)[:3900], 4, cache_prompt=True)
         fit, config = fit_of(server, on_cpu=True)
-    logged = re.findall(
-        r"created context checkpoint.* size = ([\d.]+) MiB", server.log_path.read_text(errors="replace")
-    )
-    assert 0 < len(logged) <= PROMPT_CHECKPOINTS
-    assert checkpoint_mib(fit.model.target, fit.demand(config)) == pytest.approx(float(logged[-1]), rel=0.02)
+    log = server.log_path.read_text(errors="replace")
+    caches_mib = sum(float(mib) for _, name, mib in re.findall(BUFFER, log) if name == "KV")
+    assert fit.estimate(config).parts["KV cache"] == pytest.approx(caches_mib, abs=0.02)
+    checkpoints = [float(mib) for mib in re.findall(r"created context checkpoint.* size = ([\d.]+) MiB", log)]
+    assert 0 < len(checkpoints) <= PROMPT_CHECKPOINTS
+    assert checkpoint_mib(fit.model.target, fit.demand(config)) == pytest.approx(max(checkpoints), rel=0.02)
 
 
 def test_one_launch_predicts_resident_memory_at_another_context(serve, small_gguf):

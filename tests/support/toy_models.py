@@ -5,6 +5,7 @@
     toy-mtp-head.gguf     the head alone, for toy.gguf (`-md`, on v1.0)
     toy-dense.gguf        `qwen3` target with attention alone, which older builds load too
     toy-moe.gguf          `qwen3moe` target whose routed experts only cost time and memory
+    toy-sliding.gguf      `gemma3` target in which five layers of six have a sliding window; its text is noise
     toy-dflash.gguf       upstream's `dflash` drafter for toy.gguf (`--spec-type draft-dflash`, on v1.0)
     toy-dflash-fork.gguf  the same weights as `dflash-draft` (BeeLlama 0.1, `--spec-type dflash`;
                           on a CPU the server also needs `--top-k 0`, or replies break off)
@@ -112,6 +113,11 @@ def experts_block(rng: Rng, index: int, ff: int) -> Tensors:
     names = [f"blk.{index}.ffn_{part}" for part in ("gate", "up", "down")]
     experts = {f"{name}_exps.weight": np.stack([dense.pop(f"{name}.weight")] * EXPERTS) for name in names}
     return dense | experts | {f"blk.{index}.ffn_gate_inp.weight": reads_token(rng, EXPERTS)}
+
+
+def sliding_block(rng: Rng, index: int, ff: int) -> Tensors:
+    norms = {f"blk.{index}.post_{part}_norm.weight": np.ones(EMBD) for part in ("attention", "ffw")}
+    return dense_block(rng, index, ff) | norms
 
 
 def recurrence(rng: Rng, gain: float) -> Tensors:
@@ -277,3 +283,6 @@ def write_toys(tokenizer_source: Path, folder: Path, layers: int = 4, ff: int = 
     moe_keys = {"expert_count": EXPERTS, "expert_used_count": USED_EXPERTS, "expert_feed_forward_length": ff}
     moe = {name: data for index in range(layers) for name, data in experts_block(rng, index, ff).items()}
     write(folder / "toy-moe.gguf", "qwen3moe", tokenizer, dense_keys | moe_keys | {"block_count": layers}, ends | moe)
+    sliding_keys = dense_keys | {"block_count": 6, "attention.sliding_window": 1024}
+    sliding = {name: data for index in range(6) for name, data in sliding_block(rng, index, ff).items()}
+    write(folder / "toy-sliding.gguf", "gemma3", tokenizer, sliding_keys, ends | sliding)

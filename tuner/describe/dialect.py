@@ -55,6 +55,7 @@ class Dialect(Document):
     loads_unused_head: bool = True  # an MTP head takes memory without MTP too
     yarn_lifts_context: bool = False  # a request may then use the original context times the scale
     attention_buffers: Literal["pool", "reserved"] = "pool"  # for CUDA's f16 copy of a quantized cache
+    checkpoint_cells: Literal["cache", "window"] = "cache"  # what a checkpoint keeps of the sliding layers
     rollback_slots: int | None = None  # the most that can safely be busy at once, on a hybrid with rollback states
     rollback_architectures: tuple[str, ...] = ()  # the hybrids that can have rollback states; all, if none is named
     adds: tuple[str, ...] = ()  # flags that only it and what extends it have, for a build that is not at hand

@@ -88,10 +88,13 @@ def expert_cache_mib(shape: ModelShape, demand: Demand) -> float:
     return min(demand.expert_cache_mib * share, host_mib)
 
 
-def kv_cache(shape: ModelShape, demand: Demand) -> Split:
-    full = stream_cells(demand)
+def _sliding_cells(shape: ModelShape, demand: Demand) -> int:
     windows = shape.window * (demand.slots if demand.kv_unified else 1)
-    sliding = full if demand.swa_full else _padded(min(full, windows + demand.ubatch))
+    return stream_cells(demand) if demand.swa_full else _padded(min(stream_cells(demand), windows + demand.ubatch))
+
+
+def kv_cache(shape: ModelShape, demand: Demand) -> Split:
+    full, sliding = stream_cells(demand), _sliding_cells(shape, demand)
     layers = zip(*map(shape.per_layer, (shape.key_width, shape.value_width, shape.sliding)), strict=True)
     sizes = [_cells_mib(demand, sliding if slides else full, keys, values) for keys, values, slides in layers]
     return _by_layer(shape, demand, sizes)
@@ -116,7 +119,8 @@ def recurrent_state(shape: ModelShape, demand: Demand, copies: int = 1) -> Split
 
 def checkpoint_mib(shape: ModelShape, demand: Demand) -> float:
     """What the server copies to the host to wind one slot back: its recurrent state and its sliding windows."""
-    cells = 0 if demand.swa_full else min(shape.window, stream_cells(demand))
+    cells = 0 if demand.swa_full else _sliding_cells(shape, demand)
+    cells = min(cells, shape.window) if demand.saves_window_alone else cells
     layers = zip(*map(shape.per_layer, (shape.key_width, shape.value_width, shape.sliding)), strict=True)
     windows_mib = sum(_cells_mib(demand, cells, keys, values) for keys, values, slides in layers if slides)
     return sum(shape.per_layer(shape.state_mib)) + windows_mib / streams(demand)

@@ -53,6 +53,7 @@ class Demand:
     cpu_ffn_layers: int = 0  # and these their dense feed-forward weights
     expert_cache_mib: float = 0
     swa_full: bool = False
+    saves_window_alone: bool = False  # in a checkpoint, and not all that the sliding layers have cached
     projector_mib: float = 0
     on_gpu: bool = True
     shares: Shares = ()
@@ -103,6 +104,7 @@ def demand_of(
         cpu_ffn_layers=layers if kind == "ffn" else 0,
         expert_cache_mib=command.number("--moe-cache-mib") or 0,
         swa_full=bool(command.last("--swa-full")),
+        saves_window_alone=dialect.checkpoint_cells == "window",
         projector_mib=0 if command.last("--no-mmproj-offload") else projector_mib,
         on_gpu=not baseline.on_cpu,
         shares=_shares(command, "--device", room),
