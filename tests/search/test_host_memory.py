@@ -71,3 +71,8 @@ def test_checkpoints_give_way_to_the_slots_that_many_users_need():
 def test_the_warning_names_the_flags_that_outgrow_the_host(flags, remedy):
     setup = conversing(flags, 32000)
     assert setup.prompt_cache_warning(setup.baseline.config, None).partition("32,000 MiB. ")[2] == remedy
+
+
+def test_a_search_starts_from_a_prompt_cache_without_a_limit():
+    setup = conversing("--cache-ram -1", 32000, cards_mib=(80000,), trials=3)
+    assert len(search(SimulatedTestbed(setup, 80000))) == 3

@@ -114,7 +114,7 @@ class SearchSpace:
                 return 0 if is_own else 1 if value == placement.parse(wanted)[0] else 2
             if isinstance(value, str) or isinstance(wanted, str):
                 return 0
-            return abs(math.log1p(value) - math.log1p(max(wanted, 0)))
+            return abs(math.log1p(max(value, 0)) - math.log1p(max(wanted, 0)))
 
         return sorted(values, key=distance)
 
