@@ -76,3 +76,16 @@ def test_the_warning_names_the_flags_that_outgrow_the_host(flags, remedy):
 def test_a_search_starts_from_a_prompt_cache_without_a_limit():
     setup = conversing("--cache-ram -1", 32000, cards_mib=(80000,), trials=3)
     assert len(search(SimulatedTestbed(setup, 80000))) == 3
+
+
+@pytest.mark.parametrize(
+    ("card_mib", "host_mib", "flags", "change", "is_open"),
+    [
+        (80000, 32000, "", {"parallel": 4}, True),
+        (8000, 32000, "", {"parallel": 4}, False),
+        (16000, 20000, "-lm none", {"placement": "experts:40"}, False),
+    ],
+)
+def test_with_fit_the_host_holds_only_what_the_card_cannot(card_mib, host_mib, flags, change, is_open):
+    problem = problem_of(conversing(f"-ngl auto --fit on {flags}", host_mib, model=EXPERTS, cards_mib=(card_mib,)))
+    assert problem.should_run(problem.space.config(change)) == is_open

@@ -17,6 +17,7 @@ from tuner.predict.memory import Estimate, MemoryModel, Observation
 
 SOLVED_SHARE = 0.98  # of the limit: what a solved context or placement aims at, given the model's error
 SOLVED_HOST_SHARE = 0.5
+FIT_LEAST_CONTEXT = 4096  # --fit cuts a context that is not given to this, before it moves any weights
 TENSOR_PARTS, CACHE_STEPS = 20, 128
 DOUBTFUL_OVERSHOOT = 1.05  # up to here a launch decides, not the estimate
 # A config that asks at least as much of each of these as one that ran out of memory is not launched.
@@ -107,9 +108,12 @@ class Fit:
         return self.model.estimate(self.demand(config))
 
     def host_mib(self, config: Config) -> float:
-        """Where the model cannot see what the card will hold, all experts are taken to be on the host."""
+        """--fit moves only what the card cannot hold. A tensor pattern is taken to keep all experts on the host."""
+        if config.knobs.get("placement") == "fit":
+            moved = {"placement": "experts" if self.model.target.is_moe else "layers"}
+            config = self.solve({**config.knobs, **moved}, {"context": FIT_LEAST_CONTEXT})
         demand = self.demand(config)
-        if config.knobs.get("placement") in ("fit", OWN):
+        if config.knobs.get("placement") == OWN:
             demand = replace(demand, cpu_expert_layers=self.model.target.layers)
         return self.model.estimate(demand).host_mib
 
