@@ -2,14 +2,13 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from tuner.core.errors import BadInput
 from tuner.core.history import Launch, Trial
@@ -62,7 +61,7 @@ class Setup:
     request_filter: RequestFilter | None = None
     model_file: ModelFile | None = None
     projector_mib: float = 0
-    host_mib: float | None = None  # the memory of the machine that the server runs on, or its deployment's limit
+    host_mib: float | None = None  # the memory of the server's machine, or its deployment's limit; None if not known
     env: Mapping[str, str] = field(default_factory=dict)  # what the engine reads, without secrets
     version: str = ""  # the engine's
     program: tuple[str, ...] = ()
@@ -151,9 +150,8 @@ class Setup:
         return SearchSpace(choices, base, fit, host, context, can_launch)
 
     def _host(self, fit: Fit) -> HostMemory:
-        total_mib = self.host_mib or psutil.virtual_memory().total / 2**20
         conversations = any(request.continues for task in self.workload.search[:MAX_TASKS] for request in task)
-        return HostMemory(fit, self.baseline.config, total_mib, conversations)
+        return HostMemory(fit, self.baseline.config, self.host_mib or math.inf, conversations)
 
     def _spills(self, fit: Fit) -> bool:
         return fit.larger_than_card or self.baseline.config.knobs.get("placement", "gpu") not in ("gpu", "fit")
@@ -162,7 +160,7 @@ class Setup:
         """On a CPU, the server with its context filled takes the host's memory too."""
         server_mib = proof.depth.peak_memory_mib if proof and proof.depth and self.card.is_cpu else 0
         setup = self.others.get(choice_of(config.knobs), self)
-        return setup._host(setup.fit(self.planned_limit_mib)).warning(config, server_mib) if self.host_mib else ""
+        return setup._host(setup.fit(self.planned_limit_mib)).warning(config, server_mib)
 
     def prompts(self, sizing: Sizing) -> Prompts:
         workload = self.workload if self.sizing else with_sessions(self.settings, self.workload, sizing.session_tokens)
