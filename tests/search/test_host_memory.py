@@ -101,3 +101,10 @@ def test_a_plan_for_another_machines_card_says_nothing_of_this_hosts_memory():
     setup = conversing("--cache-ram 9000", 8000, cards_mib=(80000,), load=Load(8))
     plans = (make_plan(setup, attached) for attached in (True, False))
     assert [sum("host's" in note for note in (*it.setup.notes, *it.space.notes)) for it in plans] == [3, 0]
+
+
+@pytest.mark.parametrize(("host_mib", "slots", "checkpoints"), [(256000, 32, 32), (32000, 32, 4), (16000, 8, 4)])
+def test_drafts_are_counted_on_as_many_slots_as_the_host_holds(host_mib, slots, checkpoints):
+    setup = conversing("", host_mib, cards_mib=(80000,))
+    wide = problem_of(setup).space.on_many_slots(setup.baseline.config, setup.workload.search)
+    assert (wide.knobs["parallel"], wide.knobs["checkpoints"]) == (slots, checkpoints)

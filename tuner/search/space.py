@@ -15,7 +15,7 @@ from tuner.describe.space_file import LARGEST, OWN
 from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.fit import Fit
-from tuner.predict.host_memory import HostMemory
+from tuner.predict.host_memory import PROMPT_CHECKPOINTS, HostMemory
 from tuner.predict.speculation import rolls_back
 
 Point = dict[str, Value]
@@ -81,8 +81,11 @@ class SearchSpace:
         )
         context = min(CONTEXT_STEP * (int(tokens) // CONTEXT_STEP + 2), self.context_tokens)
         counts = (slots for slots in COUNTING_SLOTS if slots <= self.of(config).safe_slots(config.knobs["speculation"]))
-        wide = ({**config.knobs, "parallel": slots, "kv_unified": is_shared, "context": context} for slots in counts)
-        configs, fit = map(self.baseline.render, wide), self.of(config).fit
+        knobs = {**config.knobs, "kv_unified": is_shared, "context": context}
+        fewer = {"checkpoints": min(int(config.knobs.get("checkpoints", 0)), PROMPT_CHECKPOINTS)}
+        wide = (knobs | change | {"parallel": slots} for slots in counts for change in ({}, fewer))
+        fit, host = self.of(config).fit, self.of(config).host
+        configs = itertools.filterfalse(host.may_overrun, map(self.baseline.render, wide))
         # Where a build cannot cap a slot, its context is the whole pool, which the server cuts to the trained length.
         most = max(fit.model.target.trained_context, context)
         sound = (one for one in configs if int(one.knobs["context"]) <= most and self.can_launch(one))
