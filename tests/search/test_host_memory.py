@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.simulated import SimulatedTestbed, search, setup_of
+from tests.support.simulated import SimulatedTestbed, search, setup_of, study
 from tuner.core.records import Load
 from tuner.search.trials import Trials
 from tuner.study.plan import make_plan
@@ -108,3 +108,9 @@ def test_drafts_are_counted_on_as_many_slots_as_the_host_holds(host_mib, slots, 
     setup = conversing("", host_mib, cards_mib=(80000,))
     wide = problem_of(setup).space.on_many_slots(setup.baseline.config, setup.workload.search)
     assert (wide.knobs["parallel"], wide.knobs["checkpoints"]) == (slots, checkpoints)
+
+
+def test_a_study_that_resumes_with_less_memory_gives_up_what_no_longer_fits():
+    knobs = {"parallel": [1, 2, 8]}
+    setups = (conversing("", mib, cards_mib=(80000,), load=Load(8), knobs=knobs, held_out=24) for mib in (64000, 32000))
+    assert [study(SimulatedTestbed(it, 80000)).recommended.config.knobs["parallel"] for it in setups] == [8, 2]

@@ -42,8 +42,12 @@ class Problem:
 
     @cached_property
     def ranked(self) -> list[Launch]:
-        """The sound launches, the quickest first, once the luck of each one's text is taken out."""
-        return sorted(self.trials.sound, key=lambda launch: -self.predict(launch.config).gain)
+        """The sound launches, the quickest first, once the luck of each one's text is taken out.
+
+        Not those of an earlier run or another worker that this host has no room for.
+        """
+        held = (one for one in self.trials.sound if not self.space.of(one.config).host.may_overrun(one.config))
+        return sorted(held, key=lambda launch: -self.predict(launch.config).gain)
 
     def best(self, goal: Goal | None = None) -> Launch | None:
         return next((launch for launch in self.ranked if (goal or self.goal).feasible([launch])), None)

@@ -37,7 +37,7 @@ MAX_STEPS_DOWN = 4
 
 def conclude(search: Search, stopped: str) -> Conclusion:
     trials, prompts = search.problem().trials, search.prompts
-    if prompts and (trials.baseline or trials.sound):
+    if prompts and (trials.baseline or search.problem().ranked):
         conclusion = _Verdict(search, prompts).run()
     else:
         conclusion = Conclusion(verdict=Verdict.NOTHING_FITS, reason=f"No config ran. {trials.all[0].message}")
