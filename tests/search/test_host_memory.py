@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.simulated import SimulatedTestbed, search, setup_of, study
+from tests.support.simulated import SimulatedTestbed, search, setup_of, study, with_choices
 from tuner.core.records import Load
 from tuner.search.trials import Trials
 from tuner.study.plan import make_plan
@@ -114,3 +114,14 @@ def test_a_study_that_resumes_with_less_memory_gives_up_what_no_longer_fits():
     knobs = {"parallel": [1, 2, 8]}
     setups = (conversing("", mib, cards_mib=(80000,), load=Load(8), knobs=knobs, held_out=24) for mib in (64000, 32000))
     assert [study(SimulatedTestbed(it, 80000)).recommended.config.knobs["parallel"] for it in setups] == [8, 2]
+
+
+@pytest.mark.parametrize(("host_mib", "is_launched"), [(24000, False), (36000, True)])
+def test_a_larger_model_is_pinned_only_if_the_host_holds_it(host_mib, is_launched):
+    given = {"model": "qwen3.6-35b-a3b-mtp-ud-q3_k_xl", "knobs": {"speculation": ["none"]}, "held_out": 24}
+    setup = with_choices("-ngl 99 -c 8192 -cmoe -lm none", models=[EXPERTS], **given)
+    others = {choice: replace(other, host_mib=host_mib) for choice, other in setup.others.items()}
+    result = study(testbed := SimulatedTestbed(replace(setup, host_mib=host_mib, others=others)))
+    assert any("model" in config.knobs for config in testbed.launched) == is_launched
+    left_out = f"Left out, the model {EXPERTS}: with your flags, the host's 24,000 MiB have no room for it."
+    assert any(note.startswith(left_out) for note in result.notes) != is_launched

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from tuner.core.records import Config
 from tuner.describe.placement import PINNING_MODES
@@ -26,11 +27,12 @@ class HostMemory:
     own: Config
     total_mib: float
     conversations: bool
+    own_host: "HostMemory | None" = None  # for other files or another build: that of the user's own
 
     def may_overrun(self, config: Config) -> bool:
         """Through what it adds to the user's own config. Mapped weights count, since paging them out is slow."""
         held_mib = self._held_mib(config)
-        if held_mib - self._held_mib(self.own) <= SLIGHT_SHARE * self.total_mib:
+        if held_mib - (self.own_host or self)._own_mib <= SLIGHT_SHARE * self.total_mib:
             return False
         mapped_mib = self.fit.host_mib(config) - self._locked_mib(config)
         return held_mib + mapped_mib > USABLE_SHARE * self.total_mib
@@ -59,6 +61,10 @@ class HostMemory:
     def checkpoints_mib(self, config: Config) -> float:
         demand = self.fit.demand(config)
         return demand.slots * self._checkpoints(config) * buffers.checkpoint_mib(self.fit.model.target, demand)
+
+    @cached_property
+    def _own_mib(self) -> float:
+        return self._held_mib(self.own)
 
     def _checkpoints(self, config: Config) -> int:
         most = int(config.knobs.get("checkpoints", 0))

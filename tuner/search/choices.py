@@ -84,6 +84,9 @@ def left_out(problem: Problem, offered: list[ConfigKey]) -> list[str]:
                 if any(pair in choice for choice in problem.space.others)
                 else "no type of speculation in the space runs it on these builds. Check the file and --space."
             )
+            space = problem.space.others.get((pair,))
+            if space and space.host.may_overrun(carried(problem, problem.own_knobs, space)):
+                why = f"with your flags, the host's {space.host.total_mib:,.0f} MiB have no room for it."
             notes.append(f"Left out, {_words((pair,))}: {why}")
     for choice in offered:
         if failed := _failure(problem, choice):
@@ -111,7 +114,8 @@ def _first_launches(problem: Problem) -> Iterator[Config]:
         is_alone = len(choice) == 1 or (len(choice) == 2 and choice[1][0] == "build" and news == [choice[0]])
         if news and is_alone and not is_waiting:
             configs = (carried(problem, {**problem.own_knobs, **change}, space) for change in ({}, PLAIN))
-            yield from (one for one in configs if problem.trials.is_new(one) and space.can_launch(one))
+            held = (one for one in configs if not space.host.may_overrun(one))
+            yield from (one for one in held if problem.trials.is_new(one) and space.can_launch(one))
 
 
 def _unseen_drafters(problem: Problem, spaces: Sequence[SearchSpace]) -> Iterator[Config]:

@@ -120,6 +120,7 @@ class Setup:
             for choice, other in self.others.items()
         }
         space = self._space(fit, trials, related.memory, context, can_launch)
+        others = {choice: replace(one, host=replace(one.host, own_host=space.host)) for choice, one in others.items()}
         space = replace(space, others={choice: one for choice, one in others.items() if one.choices.active})
         goal = Goal(
             context, str(own["kv_type"]), self.load, settings.slo, settings.max_quality_loss, bits=engine.kv_bits
