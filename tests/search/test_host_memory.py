@@ -8,6 +8,7 @@ from tests.support.simulated import SimulatedTestbed, search, setup_of, study, w
 from tuner.core.records import Load
 from tuner.search.trials import Trials
 from tuner.study.plan import make_plan
+from tuner.study.record import Recorder
 
 DENSE, EXPERTS = "qwen3.6-27b-mtp-q4_k_m", "qwen3.6-35b-a3b-ud-q4_k_m"
 
@@ -125,3 +126,10 @@ def test_a_larger_model_is_pinned_only_if_the_host_holds_it(host_mib, is_launche
     assert any("model" in config.knobs for config in testbed.launched) == is_launched
     left_out = f"Left out, the model {EXPERTS}: with your flags, the host's 24,000 MiB have no room for it."
     assert any(note.startswith(left_out) for note in result.notes) != is_launched
+
+
+def test_a_sweep_pins_no_experts_that_the_host_cannot_hold(tmp_path):
+    knobs = {"load_mode": ["own", "none"], "ubatch": [256, 512]}
+    testbed = SimulatedTestbed(conversing("-cmoe", 16000, model=EXPERTS, knobs=knobs))
+    trials = Recorder(testbed.setup, testbed, tmp_path / "sweep.jsonl.gz", lambda _: None, tasks=3, held_out=12).run()
+    assert [trial.config.knobs["load_mode"] for trial in trials] == ["auto", "auto"]

@@ -76,8 +76,9 @@ class Recorder:
         ).space
         yield space.without_speculation
         for candidate in space.shuffled(random.Random(setup.settings.seed)):
-            if not any(value in SOLVED for value in candidate.values()):
-                yield space.config(candidate)
+            is_solved = any(value in SOLVED for value in candidate.values())
+            if not is_solved and not space.host.may_overrun(config := space.config(candidate)):
+                yield config
 
     def _record(self, config: Config) -> Launch:
         is_own = config == self._setup.baseline.config
