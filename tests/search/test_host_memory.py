@@ -133,3 +133,19 @@ def test_a_sweep_pins_no_experts_that_the_host_cannot_hold(tmp_path):
     testbed = SimulatedTestbed(conversing("-cmoe", 16000, model=EXPERTS, knobs=knobs))
     trials = Recorder(testbed.setup, testbed, tmp_path / "sweep.jsonl.gz", lambda _: None, tasks=3, held_out=12).run()
     assert [trial.config.knobs["load_mode"] for trial in trials] == ["auto", "auto"]
+
+
+@pytest.mark.parametrize(
+    ("host_mib", "remedy"),
+    [(24000, "A smaller prompt cache or fewer checkpoints make room."), (16000, "The weights there fill it alone.")],
+)
+def test_a_smaller_prompt_cache_is_advised_only_where_it_makes_room(host_mib, remedy):
+    setup = replace(setup_of("-ngl 99 -c 8192 -cmoe", model=EXPERTS), host_mib=host_mib)
+    assert problem_of(setup).space.notes[-1].endswith(f"no room for load_mode none. {remedy}")
+
+
+def test_pinned_weights_past_the_host_are_not_blamed_on_the_prompt_cache():
+    setup = conversing("-cmoe -lm none", 16000, model=EXPERTS)
+    assert setup.prompt_cache_warning(setup.baseline.config, None) == (
+        "The server may lock up to 19,235 MiB, past the host's memory of 16,000 MiB. Set --load-mode mmap."
+    )

@@ -40,7 +40,12 @@ class HostMemory:
     def warning(self, config: Config, server_mib: float = 0) -> str:
         """Where the prompt cache and the checkpoints may outgrow what the server itself leaves of the host."""
         cache_mib, checkpoints_mib = prompt_cache_mib(config), self.checkpoints_mib(config)
-        server_mib = server_mib or self._locked_mib(config)
+        if (locked_mib := self._locked_mib(config)) >= self.total_mib:
+            return (
+                f"The server may lock up to {locked_mib:,.0f} MiB, past the host's memory of "
+                f"{self.total_mib:,.0f} MiB. Set --load-mode mmap."
+            )
+        server_mib = server_mib or locked_mib
         left_mib = max(self.total_mib - server_mib, 0)
         if cache_mib + checkpoints_mib <= left_mib:
             return ""

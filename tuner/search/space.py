@@ -15,7 +15,7 @@ from tuner.describe.space_file import LARGEST, OWN
 from tuner.describe.workloads.workload import CHARACTERS_PER_TOKEN
 from tuner.predict.buffers import CONTEXT_STEP
 from tuner.predict.fit import Fit
-from tuner.predict.host_memory import PROMPT_CHECKPOINTS, HostMemory
+from tuner.predict.host_memory import PROMPT_CHECKPOINTS, USABLE_SHARE, HostMemory
 from tuner.predict.speculation import rolls_back
 
 Point = dict[str, Value]
@@ -56,10 +56,14 @@ class SearchSpace:
     @property
     def notes(self) -> tuple[str, ...]:
         changes = ((knob, value) for knob in HOST_KNOBS for value in self.choices.values.get(knob, ()))
-        barred = [f"{knob} {value}" for knob, value in changes if self.host.may_overrun(self.config({knob: value}))]
+        configs = {f"{knob} {value}": self.config({knob: value}) for knob, value in changes}
+        barred = [name for name, config in configs.items() if self.host.may_overrun(config)]
+        remedy = "A smaller prompt cache or fewer checkpoints make room."
+        if all(self.fit.host_mib(configs[name]) > USABLE_SHARE * self.host.total_mib for name in barred):
+            remedy = "The weights there fill it alone."
         note = (
             f"Beside the rest of your command, the host's {self.host.total_mib:,.0f} MiB have no room for "
-            f"{', '.join(barred)}. A smaller prompt cache or fewer checkpoints make room."
+            f"{', '.join(barred)}. {remedy}"
         )
         return (*self.choices.notes, note) if barred else self.choices.notes
 
