@@ -115,3 +115,14 @@ def test_a_deployments_memory_limit_bounds_what_is_pinned(limit, modes, toys, tm
 def test_experts_give_way_to_a_plans_largest_context(hub):
     plan = api.plan(load_settings("small-card-moe-cache", {"gpu": "3060"}))
     assert {row.largest_context_tokens for row in plan.footprints} == {plan.setup.target.trained_context}
+
+
+def test_a_plan_promises_no_choice_that_cannot_be_had(hub, tmp_path):
+    others = {"other_models": ("u/large:Q9_9", "u/large:Q6_K"), "other_drafts": (str(tmp_path / "absent.gguf"),)}
+    notes = api.plan(Settings(model="u/large:Q4_K_M", gpu="4090", **others)).setup.notes
+    assert notes[0].endswith("The study also tries the model Q6_K.")
+    assert [note.partition(":")[0] for note in notes[1:]] == [
+        "Left out, the model Q9_9",
+        "Left out, the drafter absent",
+    ]
+    assert not hub.downloaded

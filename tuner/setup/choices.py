@@ -13,7 +13,7 @@ from tuner.core.records import CHOICES, Card, ConfigKey
 from tuner.machine.hub import HubFile
 from tuner.machine.launchers.base import Launcher
 from tuner.setup import engines
-from tuner.setup.assemble import assemble
+from tuner.setup.assemble import assemble, model_shape
 from tuner.setup.hub_choices import beside_default, is_whole_repository
 from tuner.setup.in_effect import probed
 from tuner.setup.inputs import Inputs
@@ -66,6 +66,11 @@ class OtherChoices:
         return list(found.items())
 
     def planned(self, card: Card, launcher: Launcher | None) -> list[str]:
+        deployment = self._inputs.deployment
+        for choice in [one for one in self._open if one.knob != "build"]:
+            with self._or_left_out(choice):
+                model, drafter = model_files(_with(self._inputs.settings, choice), deployment, on_hub=True)
+                model_shape(drafter if drafter and choice.knob == "drafter" else model, launcher, deployment, None)
         self._add_from_hub(self._inputs, card, launcher)
         names = ", ".join(f"the {one.knob} {one.name}" for one in self._open)
         return [f"This plan is the baseline's. The study also tries {names}."] * bool(names) + self._notes
