@@ -56,12 +56,14 @@ class Fit:
         # The search asks about the same few hundred configs before every launch.
         self._split = lru_cache(maxsize=4096)(baseline.engine.split)
         self._rendered = lru_cache(maxsize=4096)(lambda pairs: baseline.render(dict(pairs)))
+        self._fitted = lru_cache(maxsize=4096)(self._as_fit_places)
         self._failed: list[Config] = []
         self._ceiling_mib = limit_mib
 
     def learn(self, trials: Sequence[Trial], earlier: Sequence[Observation] = ()) -> None:
         seen = self.observations(trials)
         self.model = self.model.corrected([*earlier, *seen])
+        self._fitted.cache_clear()
         self._failed = [trial.config for trial in trials if trial.outcome == Outcome.OUT_OF_MEMORY]
         self._refused = [trial.config.knobs for trial in trials if _is_refused_split(trial, trials)]
         self._caches_experts = not any(trial.message.startswith(NO_EXPERT_CACHE) for trial in trials)
@@ -109,11 +111,10 @@ class Fit:
 
     def host_mib(self, config: Config) -> float:
         """--fit moves only what the card cannot hold. A tensor pattern is taken to keep all experts on the host."""
-        if config.knobs.get("placement") == "fit":
-            moved = {"placement": "experts" if self.model.target.is_moe else "layers"}
-            config = self.solve({**config.knobs, **moved}, {"context": FIT_LEAST_CONTEXT})
         demand = self.demand(config)
-        if config.knobs.get("placement") == OWN:
+        if config.knobs.get("placement") == "fit":
+            demand = self._fitted(self.demand(config, FIT_LEAST_CONTEXT))
+        elif config.knobs.get("placement") == OWN:
             demand = replace(demand, cpu_expert_layers=self.model.target.layers)
         return self.model.estimate(demand).host_mib
 
@@ -226,6 +227,13 @@ class Fit:
         fewest = self.model.fewest_cpu_experts if kind == "experts" else self.model.fewest_cpu_ffn_layers
         on_cpu = fewest(demand, self._aim_mib)
         return "gpu" if on_cpu == 0 else f"{kind}:{on_cpu or layers}"
+
+    def _as_fit_places(self, demand: Demand) -> Demand:
+        demand = replace(demand, will_be_balanced=len(demand.shares) > 1)
+        if not self.model.target.is_moe:
+            return replace(demand, gpu_layers=self.model.most_gpu_layers(demand, self._aim_mib) or 0)
+        fewest = self.model.fewest_cpu_experts(demand, self._aim_mib)
+        return replace(demand, cpu_expert_layers=self.model.target.layers if fewest is None else fewest)
 
     def _is_known(self, config: Config) -> bool:
         """The model cannot see what --fit, a tensor pattern or a cache on the host will make of a config."""
