@@ -1,7 +1,8 @@
 """The search on several made-up cards."""
 
-from tests.support.simulated import SimulatedTestbed, search, setup_of
+from tests.support.simulated import SimulatedTestbed, search, setup_of, study
 from tuner.core.records import Outcome
+from tuner.deliver.report import wording
 
 SPLITS = {"split": ["own", "layer", "tensor", "each"], "shares": ["balanced", "own"]}
 
@@ -46,3 +47,10 @@ def test_a_drafter_takes_memory_where_it_is_put():
     assert 0.9 * setup.drafter.weights_mib < fit.estimate(config).by_device_mib["CUDA1"] < 18000
     assert fit.should_fit(config)
     assert not fit.should_fit(setup.baseline.render(point | {"draft_device": "same"}))
+
+
+def test_the_front_names_a_row_by_its_split():
+    setup = setup_of("-ngl 99 -c 8192", knobs=SPLITS, cards_mib=(24000, 24000), held_out=24)
+    result = study(SimulatedTestbed(setup, 48000, slowness=lambda knobs: 0.6 if knobs["split"] == "tensor" else 1))
+    _, rows = wording.front_table(result, wording.listed(result), brief=True)
+    assert rows[0][1] == "no speculation, split: tensor (recommended)"

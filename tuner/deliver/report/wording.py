@@ -30,7 +30,7 @@ UNCONFIRMED = (
     "speed was not confirmed."
 )
 ACCEPTED = "Accepted is the share of drafted tokens that were kept, then their share of all generated tokens."
-MAIN_KNOBS = ("speculation", "draft_max", "ngram_draft_max", "placement", "expert_cache", "parallel", *CHOICES)
+MAIN_KNOBS = ("speculation", "draft_max", "ngram_draft_max", "placement", "expert_cache", "split", "parallel", *CHOICES)
 FULL_SHARE = 0.9  # of a context, filled and decoded from, proves it
 QUALITY_COLUMNS = ("Cache type", "Against", "Depth, tokens", "Divergence, nats", "Same top token", "Facts recalled")
 NIGHT_COLUMNS = ("Night", "Status", "Decode t/s", "Prefill t/s", "Accepted", "Peak MiB", "Engine", "What changed")
