@@ -7,7 +7,6 @@ import pytest
 from tests.support.simulated import SimulatedTestbed, search, setup_of, study, with_choices
 from tuner.core.records import Load
 from tuner.search.trials import Trials
-from tuner.study.plan import make_plan
 from tuner.study.record import Recorder
 
 DENSE, EXPERTS = "qwen3.6-27b-mtp-q4_k_m", "qwen3.6-35b-a3b-ud-q4_k_m"
@@ -96,12 +95,6 @@ def test_with_fit_the_host_holds_only_what_the_card_cannot(card_mib, host_mib, f
 def test_a_replay_is_not_bound_by_the_memory_of_the_machine_that_plays_it():
     problem = problem_of(conversing("", None, cards_mib=(80000,)))
     assert problem.should_run(problem.space.config({"checkpoints": 100_000}))
-
-
-def test_a_plan_for_another_machines_card_says_nothing_of_this_hosts_memory():
-    setup = conversing("--cache-ram 9000", 8000, cards_mib=(80000,), load=Load(8))
-    plans = (make_plan(setup, attached) for attached in (True, False))
-    assert [sum("host's" in note for note in (*it.setup.notes, *it.space.notes)) for it in plans] == [3, 0]
 
 
 @pytest.mark.parametrize(("host_mib", "slots", "checkpoints"), [(256000, 32, 32), (32000, 32, 4), (16000, 8, 4)])

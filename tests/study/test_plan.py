@@ -103,13 +103,18 @@ def test_a_space_may_name_a_knob_of_the_users_own_engine_file(hub, tmp_path):
     assert plan.space.values["reuse"] == (0, 256)
 
 
-@pytest.mark.parametrize(("limit", "modes"), [("64g", ("auto", "none")), ("1g", ("auto",))])
-def test_a_deployments_memory_limit_bounds_what_is_pinned(limit, modes, toys, tmp_path):
+@pytest.mark.parametrize(("limit", "is_barred"), [("64g", False), ("1g", True)])
+def test_a_deployments_memory_limit_bounds_what_is_pinned(limit, is_barred, toys, tmp_path):
     unit = tmp_path / "llama.service"
-    flags = f"-m {toys / 'toy-moe.gguf'} -ngl 99 -cmoe -c 4096 --cache-ram 1024"
+    flags = f"-m {toys / 'toy-moe.gguf'} -ngl 99 -cmoe -c 4096 --cache-ram 900"
     unit.write_text(f"[Service]\nMemoryMax={limit}\nExecStart=llama-server {flags}\n")
     plan = api.plan(Settings(source=str(unit), gpu="3060", engine="llama.cpp-v1"))
-    assert plan.space.values["load_mode"] == modes
+    assert any("1,024 MiB have no room for load_mode none" in note for note in plan.space.notes) == is_barred
+
+
+def test_a_plan_for_another_machines_card_says_nothing_of_this_hosts_memory():
+    plan = api.plan(load_settings(options={"gpu": "3060", "concurrency": 256}))
+    assert not any("host's" in note for note in (*plan.setup.notes, *plan.space.notes))
 
 
 def test_experts_give_way_to_a_plans_largest_context(hub):

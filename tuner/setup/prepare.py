@@ -111,6 +111,9 @@ def plan_setup(settings: Settings) -> tuple[Setup, bool]:
             launcher, _ = engines.local_launcher(settings, inputs.deployment, card)
     inputs = probed(inputs, launcher, card) if launcher else inputs
     setup = assemble(inputs, card, launcher, on_hub=not settings.preset)  # a preset carries its files' shapes
+    if not card.is_attached:  # this machine's memory says nothing about that one's
+        limit_bytes = inputs.deployment.memory_limit_bytes
+        setup = replace(setup, host_mib=limit_bytes / 2**20 if limit_bytes else None)
     setup = replace(setup, notes=(*setup.notes, *OtherChoices(inputs).planned(card, launcher)))
     with suppress(StorageUnusable), closing(Store(settings.storage, as_found=True)) as store:
         setup = continued(setup, store)

@@ -56,7 +56,6 @@ class Plan:
 
 def make_plan(setup: Setup, attached: bool) -> Plan:
     settings = setup.settings
-    setup = setup if attached else replace(setup, host_mib=None)
     if overrun := setup.prompt_cache_warning(setup.baseline.config, None):
         setup = replace(setup, notes=(*setup.notes, overrun))
     limit_mib, weights_mib = setup.planned_limit_mib, setup.target.weights_mib
