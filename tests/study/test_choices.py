@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.simulated import SimulatedTestbed, setup_of, study, with_choices
-from tuner.core.records import Failure, Outcome, choice_of
+from tests.support.simulated import SimulatedTestbed, search, setup_of, study, with_choices
+from tuner.core.records import Failure, Load, Outcome, choice_of
 from tuner.prove.goal import Goal
 from tuner.prove.proof import Divergence, Quality
 from tuner.study.conclusion import Verdict
@@ -72,6 +72,14 @@ def test_a_drafter_that_does_not_load_on_one_build_is_tried_on_the_other():
     assert choice_of(result.recommended.config.knobs) == (("drafter", "second"), ("build", "new"))
     assert [trial.outcome for trial in result.trials].count(Outcome.WRONG_MODEL) == 1
     assert any(note.startswith("Left out, the drafter second on your own build") for note in result.notes)
+
+
+def test_another_drafter_runs_on_no_more_slots_than_the_engine_bears():
+    knobs = OWN["knobs"] | {"parallel": [1, 2, 4]}
+    flags = f"{FLAGS} -np 4 -md drafter.gguf --spec-type draft-dflash"
+    setup = with_choices(flags, drafters={"second": DFLASH}, load=Load(4), rollback_slots=2, **OWN | {"knobs": knobs})
+    slots = [one.config.knobs["parallel"] for one in search(SimulatedTestbed(setup)) if "drafter" in one.config.knobs]
+    assert max(slots) == 2
 
 
 def test_a_choice_that_is_added_to_a_study_costs_one_trial_and_leaves_when_it_is_taken_away():

@@ -43,6 +43,7 @@ def carried(problem: Problem, knobs: Knobs, space: SearchSpace) -> Config:
     if needs_drafter and knobs["speculation"] not in active:
         knobs = {**knobs, **next(iter(space.choices.calibrations), {"speculation": next(iter(active))})}
     point = space.nearest(knobs, knobs["speculation"]) if knobs["speculation"] in active else dict(PLAIN)
+    point = problem.made_safe(point, space)
     placements = space.by_distance("placement", point["placement"]) if "placement" in point else ()
     configs = [space.config(point | {"placement": one}) for one in placements] or [space.config(point)]
     return max(configs, key=lambda one: (problem.should_run(one), one.knobs.get("placement") == "gpu"))
@@ -114,8 +115,8 @@ def _first_launches(problem: Problem) -> Iterator[Config]:
         is_alone = len(choice) == 1 or (len(choice) == 2 and choice[1][0] == "build" and news == [choice[0]])
         if news and is_alone and not is_waiting:
             configs = (carried(problem, {**problem.own_knobs, **change}, space) for change in ({}, PLAIN))
-            held = (one for one in configs if not space.host.may_overrun(one))
-            yield from (one for one in held if problem.trials.is_new(one) and space.can_launch(one))
+            safe = (one for one in configs if not problem.may_fail_later(one))
+            yield from (one for one in safe if problem.trials.is_new(one) and space.can_launch(one))
 
 
 def _unseen_drafters(problem: Problem, spaces: Sequence[SearchSpace]) -> Iterator[Config]:

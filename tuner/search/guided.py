@@ -145,18 +145,7 @@ def _promise(candidate: Candidate) -> float:
 
 def _candidate(problem: Problem, goal: Goal, point: Point, giving_way: Sequence[str] = GIVING_WAY) -> Candidate:
     """At the nearest point that meets the goal and should fit, if there is one."""
-    space = problem.space
-    if "parallel" in point and problem.may_abort(space.config(point)):
-        safe = (
-            it
-            for it in space.by_distance("parallel", point["parallel"])
-            if int(it) <= space.safe_slots(point["speculation"])
-        )
-        point = point | {"parallel": next(safe, point["parallel"])}
-    for knob in (knob for knob in ("checkpoints", "cache_ram") if knob in point):
-        for value in space.by_distance(knob, point[knob]):
-            if 0 <= int(value) < int(point[knob]) and space.host.may_overrun(space.config(point)):
-                point = point | {knob: value}
+    space, point = problem.space, problem.made_safe(point, problem.space)
 
     def choices(knob: str) -> list[Value]:
         values = space.by_distance(knob, point[knob])

@@ -9,7 +9,7 @@ from tuner.core.history import Launch
 from tuner.core.records import ONE_USER, Config, Knobs, Outcome
 from tuner.predict.performance import PerformanceModel, Prediction
 from tuner.prove.goal import LOG_MIN_GAIN, WORTHWHILE_GAIN, Goal
-from tuner.search.space import SearchSpace
+from tuner.search.space import Point, SearchSpace
 from tuner.search.trials import Trials
 
 
@@ -71,6 +71,17 @@ class Problem:
 
     def may_fail_later(self, config: Config) -> bool:
         return self.may_abort(config) or self.space.of(config).host.may_overrun(config)
+
+    def made_safe(self, point: Point, space: SearchSpace) -> Point:
+        """With no more slots than the engine bears, and no more checkpoints and prompt cache than the host holds."""
+        if "parallel" in point and self.may_abort(space.config(point)):
+            slots, most = space.by_distance("parallel", point["parallel"]), space.safe_slots(point["speculation"])
+            point = point | {"parallel": next((it for it in slots if int(it) <= most), point["parallel"])}
+        for knob in (knob for knob in ("checkpoints", "cache_ram") if knob in point):
+            for value in space.by_distance(knob, point[knob]):
+                if 0 <= int(value) < int(point[knob]) and space.host.may_overrun(space.config(point)):
+                    point = point | {knob: value}
+        return point
 
     def should_run(self, config: Config) -> bool:
         """By its trial, or else by the memory model."""

@@ -52,7 +52,8 @@ def print_plan(plan: Plan) -> None:
     print_wrapped(*setup.notes, "", f"Search space, {many(plan.space.size, 'config')}:")
     values = ((knob, ", ".join(map(str, found))) for knob, found in plan.space.values.items())
     print_table(("Setting", "Values"), values, RESULT_WIDTH)
-    print_wrapped(*plan.space.notes, "", f"Predicted memory, with {plan.limit_mib:,.0f} MiB available:")
+    shares = " and the shares that fill the devices alike" * (len(setup.card.devices) > 1)
+    print_wrapped(*plan.space.notes, "", f"Predicted memory, with {plan.limit_mib:,.0f} MiB available{shares}:")
     memory_columns = (f"MiB at {plan.context_tokens:,} tokens", "Fits", "Largest context")
     print_table(
         ("Speculation", "KV cache", "Placement", *memory_columns),
