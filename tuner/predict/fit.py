@@ -111,10 +111,10 @@ class Fit:
 
     def host_mib(self, config: Config) -> float:
         """--fit moves only what the card cannot hold. A tensor pattern is taken to keep all experts on the host."""
-        demand = self.demand(config)
         if config.knobs.get("placement") == "fit":
-            demand = self._fitted(self.demand(config, FIT_LEAST_CONTEXT))
-        elif config.knobs.get("placement") == OWN:
+            return self.model.estimate(self._fitted(self.demand(config, FIT_LEAST_CONTEXT))).host_mib
+        demand = self.demand(config)
+        if config.knobs.get("placement") == OWN:
             demand = replace(demand, cpu_expert_layers=self.model.target.layers)
         return self.model.estimate(demand).host_mib
 

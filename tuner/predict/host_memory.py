@@ -34,7 +34,7 @@ class HostMemory:
         held_mib = self._held_mib(config)
         if held_mib - (self.own_host or self)._own_mib <= SLIGHT_SHARE * self.total_mib:
             return False
-        mapped_mib = self.fit.host_mib(config) - self._locked_mib(config)
+        mapped_mib = 0 if _is_locked(config) else self.fit.host_mib(config)
         return held_mib + mapped_mib > USABLE_SHARE * self.total_mib
 
     def warning(self, config: Config, server_mib: float = 0) -> str:
@@ -82,4 +82,8 @@ class HostMemory:
         return cache_mib + self.checkpoints_mib(config) + self._locked_mib(config)
 
     def _locked_mib(self, config: Config) -> float:
-        return self.fit.host_mib(config) if config.knobs.get("load_mode") in (*PINNING_MODES, "mmap+mlock") else 0
+        return self.fit.host_mib(config) if _is_locked(config) else 0
+
+
+def _is_locked(config: Config) -> bool:
+    return config.knobs.get("load_mode") in (*PINNING_MODES, "mmap+mlock")

@@ -78,9 +78,9 @@ class Problem:
             slots, most = space.by_distance("parallel", point["parallel"]), space.safe_slots(point["speculation"])
             point = point | {"parallel": next((it for it in slots if int(it) <= most), point["parallel"])}
         for knob in (knob for knob in ("checkpoints", "cache_ram") if knob in point):
-            for value in space.by_distance(knob, point[knob]):
-                if 0 <= int(value) < int(point[knob]) and space.host.may_overrun(space.config(point)):
-                    point = point | {knob: value}
+            smaller = [it for it in space.by_distance(knob, point[knob]) if 0 <= int(it) < int(point[knob])]
+            while smaller and space.host.may_overrun(space.config(point)):
+                point = point | {knob: smaller.pop(0)}
         return point
 
     def should_run(self, config: Config) -> bool:
